@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from precaudit.audit.result import Result
 from precaudit.errors import InputError
@@ -12,6 +12,7 @@ from precaudit.models.candidate import Candidate
 from precaudit.models.model import Model
 from precaudit.models.plan import Plan
 from precaudit.numerics.formats import FP16, Format, format_named
+from precaudit.numerics.scheme import Scheme
 from precaudit.report.plan_file import read_plan
 
 CandidateSource: TypeAlias = str | os.PathLike[str] | Plan | Result
@@ -25,6 +26,21 @@ class Opened:
     format: Format
     files: Sequence[Path]
     bind: Callable[[Model], Plan | Candidate]
+    scheme: Scheme | None = None
+
+    def settle(self, **given: Any) -> dict[str, Any]:
+        """Return the options for a scheme. Those that were given must be the candidate's own."""
+        if not (self.scheme and self.format.bits <= 8):
+            return given
+        own = vars(self.scheme) | {"base": self.scheme.base.name}
+        usual = vars(Scheme(self.format, FP16)) | {"base": FP16.name}
+        for name, value in given.items():
+            if value is not None and str(value).lower() != str(own[name]).lower():
+                raise InputError(
+                    f"{self.name} has {self.scheme} over {self.scheme.base}, which "
+                    f"--{name.replace('_', '-')} contradicts. Leave it out."
+                )
+        return {name: None if own[name] == usual[name] else own[name] for name in given}
 
 
 def open_candidate(source: CandidateSource | None, formats: Sequence[str]) -> Opened:
@@ -57,7 +73,7 @@ def _open(source: CandidateSource, default: Format) -> Opened:
 
 
 def _of_plan(name: str | None, plan: Plan, *files: Path) -> Opened:
-    return Opened(name, plan.format, files, lambda model: plan)
+    return Opened(name, (plan.scheme or plan).format, files, lambda model: plan, plan.scheme)
 
 
 def _of_file(path: Path, default: Format) -> Opened:
@@ -74,4 +90,6 @@ def _of_file(path: Path, default: Format) -> Opened:
             )
         return OnnxCandidate(file, model)
 
-    return Opened(path.name, file.format or default, file.files, bind)
+    scheme = file.fp8.scheme
+    format = scheme.format if scheme else file.format or (FP16 if default.for_products else default)
+    return Opened(path.name, format, file.files, bind, scheme)

@@ -15,13 +15,15 @@ from precaudit.api.gating import split_options
 from precaudit.api.loading import ModelSource, load_model
 from precaudit.api.provenance import record
 from precaudit.audit.check import check_model
-from precaudit.audit.options import DEFAULT_MAX_ERROR, Accumulate, Options, Subnormals
+from precaudit.audit.options import Accumulate, Options, Subnormals
 from precaudit.audit.progress import Progress, silent
 from precaudit.audit.result import Result
 from precaudit.data.read import read
 from precaudit.data.readers.sources import Source
 from precaudit.errors import InputError
 from precaudit.models.model import Writable
+from precaudit.numerics.formats import FP16
+from precaudit.numerics.scheme import Scales
 from precaudit.report.writers import WRITERS, write_report
 
 
@@ -31,9 +33,13 @@ def check(
     *,
     calib: Source,
     format: str | Iterable[str] = (),
-    max_error: float = DEFAULT_MAX_ERROR,
+    max_error: float | None = None,
     subnormals: Subnormals = "both",
     accumulate: Accumulate = "fp32",
+    base: str | None = None,
+    scales: Scales | None = None,
+    power_of_two: bool | None = None,
+    saturate: bool | None = None,
     report: Paths = (),
     weights: str | os.PathLike[str] | None = None,
     trust: bool = False,
@@ -53,10 +59,15 @@ def check(
     gating, reading = split_options(further)
     reports = destinations("--report", report, WRITERS)
     opened = open_candidate(candidate, [format] if isinstance(format, str) else list(format))
-    options = Options(opened.format, max_error, subnormals, accumulate=accumulate)
+    scheme = opened.settle(
+        base=base, scales=scales, power_of_two=power_of_two or None, saturate=saturate
+    )
+    (options,) = Options.for_each(
+        [opened.format], max_error, subnormals=subnormals, accumulate=accumulate, **scheme
+    )
     files = {"candidate": opened.files, **gating.files}
 
-    loaded = load_model(model, options.format, weights, trust)
+    loaded = load_model(model, options, weights, trust)
     if loaded.unrunnable:
         raise InputError(loaded.unrunnable)
     judged = opened.bind(loaded)
@@ -66,7 +77,8 @@ def check(
         provenance = record(loaded, data, vars(reading) | gating.settings, **files)
         given = {"calib": calib, "weights": weights, "trust": trust or None}
         given |= _changed(options) | vars(gating) | vars(reading)
-        fresh = "mixed.onnx" if isinstance(loaded, Writable) else "plan.json"
+        has_file = options.format.is_scaled or not options.scheme
+        fresh = "mixed.onnx" if has_file and isinstance(loaded, Writable) else "plan.json"
         mend = _mend(model, given | {"output": opened.files[0] if opened.files else fresh})
         result = check_model(loaded, data, judged, opened.name, options, gates, mend, progress)
 
@@ -76,19 +88,20 @@ def check(
 
 
 def _changed(options: Options) -> dict[str, Any]:
-    usual = vars(Options())
+    usual = vars(Options(options.format, options.format.budget))
     changed = {name: value for name, value in vars(options).items() if value != usual[name]}
-    return changed | ({"format": options.format.name} if "format" in changed else {})
+    return ({} if options.format == FP16 else {"format": options.format.name}) | changed
 
 
 def _mend(model: ModelSource, options: Mapping[str, object]) -> str:
     """Name the scan that plans for the same target."""
-    flags = {f"--{k.replace('_', '-')}": v for k, v in options.items() if v is not None}
+    given = {f"{'no_' * (v is False)}{k}": v for k, v in options.items() if v is not None}
+    flags = {f"--{name.replace('_', '-')}": value for name, value in given.items()}
     plain = (str, os.PathLike, float, int)
     values = [x for v in (model, *flags.values()) for x in (v if isinstance(v, tuple) else [v])]
     if not all(isinstance(value, plain) for value in values):
         return "To mend it, call precaudit.scan with the same arguments for a new plan."
-    words = [[flag] if value is True else [flag, _word(value)] for flag, value in flags.items()]
+    words = [[flag] if isinstance(x, bool) else [flag, _word(x)] for flag, x in flags.items()]
     return f"To mend it: {shlex.join(['precaudit', 'scan', _word(model), *chain(*words)])}"
 
 

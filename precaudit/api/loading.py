@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from precaudit.audit.options import Options
 from precaudit.errors import InputError
 from precaudit.models.model import Model
 from precaudit.models.pytorch.sources import is_pytorch
-from precaudit.numerics.formats import Format
 
 if TYPE_CHECKING:
     import torch
@@ -16,15 +16,17 @@ ModelSource: TypeAlias = "str | os.PathLike[str] | torch.nn.Module"
 
 
 def load_model(
-    source: ModelSource, format: Format, weights: str | os.PathLike[str] | None, trust: bool
+    source: ModelSource, options: Options, weights: str | os.PathLike[str] | None, trust: bool
 ) -> Model:
     """Each kind of model imports libraries that the other does not need."""
     if not isinstance(source, str | os.PathLike) or is_pytorch(source):
         from precaudit.models.pytorch.load import load as load_pytorch
 
-        return load_pytorch(source, format, weights=Path(weights) if weights else None, trust=trust)
+        return load_pytorch(
+            source, options.storage, weights=Path(weights) if weights else None, trust=trust
+        )
     if weights:
         raise InputError(f"--weights is for PyTorch models, and {source} is not one. Leave it out.")
     from precaudit.models.onnx.model import load as load_onnx
 
-    return load_onnx(Path(source), format)
+    return load_onnx(Path(source), options.storage, has_fp8=options.format.is_scaled)

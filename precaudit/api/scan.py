@@ -12,7 +12,7 @@ from precaudit.api.destinations import Paths, destinations, publish, refuse_clas
 from precaudit.api.gating import split_options
 from precaudit.api.loading import ModelSource, load_model
 from precaudit.api.provenance import record
-from precaudit.audit.options import DEFAULT_MAX_ERROR, Accumulate, Options, Subnormals, Sweep
+from precaudit.audit.options import Accumulate, Options, Subnormals, Sweep
 from precaudit.audit.progress import Progress, silent
 from precaudit.audit.result import Result
 from precaudit.audit.scan import recommend, scan_model, scan_weights
@@ -20,7 +20,8 @@ from precaudit.data.read import read
 from precaudit.data.readers.sources import Source
 from precaudit.errors import InputError
 from precaudit.models.model import Model, Writable, data_file
-from precaudit.numerics.formats import FP16, format_named
+from precaudit.numerics.formats import FP16, Format, format_named
+from precaudit.numerics.scheme import Scales
 from precaudit.report.exports import script
 from precaudit.report.plan_file import write_plan
 from precaudit.report.writers import WRITERS, write_report
@@ -31,12 +32,17 @@ def scan(
     calib: Source | None = None,
     *,
     format: str | Iterable[str] = "fp16",
-    max_error: float = DEFAULT_MAX_ERROR,
+    max_error: float | None = None,
     subnormals: Subnormals = "both",
     accumulate: Accumulate = "fp32",
     sweep: Sweep = "estimate",
     keep: str | Iterable[str] = (),
     narrow: str | Iterable[str] = (),
+    base: str | None = None,
+    keep_base: str | Iterable[str] = (),
+    scales: Scales | None = None,
+    power_of_two: bool | None = None,
+    saturate: bool | None = None,
     output: Paths = (),
     report: Paths = (),
     weights: str | os.PathLike[str] | None = None,
@@ -52,17 +58,29 @@ def scan(
     long work starts. A budget that is not met raises nothing: look at the result's `passed`.
     Given several formats, it returns and writes the one that it recommends.
     """
-    shared = Options(
-        FP16, max_error, subnormals, sweep, _several(keep), _several(narrow), accumulate
+    options, *rivals = Options.for_each(
+        list(dict.fromkeys(map(format_named, _several(format) or [FP16.name]))),
+        max_error,
+        subnormals=subnormals,
+        accumulate=accumulate,
+        sweep=sweep,
+        keep=_several(keep),
+        narrow=_several(narrow),
+        base=base,
+        keep_base=_several(keep_base) or None,
+        scales=scales,
+        power_of_two=power_of_two or None,
+        saturate=saturate,
     )
-    options, *rivals = _for_each_format(shared, _several(format))
     gating, reading = split_options(further)
     outputs = destinations("--output", output, (".onnx", ".json", ".py"))
     reports = destinations("--report", report, WRITERS)
     models = [path for path in outputs if _is_model(path)]
     written = [*outputs, *reports, *map(data_file, models)]
+    for each in (options, *rivals):
+        _need_a_writer(each.format, outputs)
 
-    loaded = load_model(model, options.format, weights, trust)
+    loaded = load_model(model, options, weights, trust)
     refuse_clashes(written, chain(loaded.files, *gating.files.values()))
     for_onnx = [path for path in outputs if path.suffix.lower() != ".json"]
     if for_onnx and not isinstance(loaded, Writable):
@@ -70,8 +88,17 @@ def scan(
             f"--output {for_onnx[0]} needs an ONNX model. For this one, write a plan.json and pass "
             "it to precaudit.apply."
         )
+    if models and isinstance(loaded, Writable) and loaded.unwritable:
+        raise InputError(loaded.unwritable)
     if calib is None or loaded.unrunnable:
-        if outputs or rivals or options.keep or options.narrow or gating.settings:
+        if (
+            outputs
+            or rivals
+            or options.keep
+            or options.narrow
+            or options.keep_base
+            or gating.settings
+        ):
             raise InputError(
                 loaded.unrunnable or "A plan is measured on data. Give some with --calib."
             )
@@ -87,7 +114,7 @@ def scan(
             provenance = record(loaded, data, settings, **gating.files)
             result = scan_model(loaded, data, options, progress, gates=gates)
             for other in rivals:
-                again = load_model(model, other.format, weights, trust)
+                again = load_model(model, other, weights, trust)
                 result = recommend(
                     result, scan_model(again, data, other, progress, result.ranges, gates)
                 )
@@ -108,11 +135,15 @@ def _several(given: str | Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
-def _for_each_format(options: Options, names: Sequence[str]) -> list[Options]:
-    """In a comparison, an FP16 accumulator is FP16's alone."""
-    formats = dict.fromkeys(map(format_named, names or [FP16.name]))
-    others = replace(options, accumulate="fp32") if FP16 in formats else options
-    return [options if format == FP16 else replace(others, format=format) for format in formats]
+def _need_a_writer(format: Format, outputs: Sequence[Path]) -> None:
+    for path in outputs if format.for_products else ():
+        if _is_model(path) and not format.is_scaled:
+            raise InputError(
+                f"--output {path}: precaudit audits {format}, and writes no model in it. "
+                "Write a plan.json, or leave --output out."
+            )
+        if path.suffix.lower() == ".py":
+            raise InputError(f"--output {path}: no script hands a {format} plan to a converter.")
 
 
 def _is_model(path: Path) -> bool:

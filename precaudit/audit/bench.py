@@ -49,7 +49,7 @@ class Bench:
 
     def all_narrow(self) -> dict[bool, Measurement]:
         """Measure the model with every layer narrow, by whether subnormals are flushed."""
-        plan, modes = Plan(self.options.format), self.options.flush_modes
+        plan, modes = Plan(self.options.storage), self.options.flush_modes
         return {flush: self.measure(plan, flush, "Measuring all-narrow") for flush in modes}
 
     def on_target(self, plan: Plan) -> Plan:
@@ -58,7 +58,7 @@ class Bench:
 
     def only(self, narrow: Iterable[str], replacements: Sequence[Replacement] = ()) -> Plan:
         """Return the plan in which just these layers are narrow."""
-        return Plan(self.options.format, self.choices.difference(narrow), tuple(replacements))
+        return Plan(self.options.storage, self.choices.difference(narrow), tuple(replacements))
 
     def measure(self, plan: Plan, flush: bool, stage: str) -> Measurement:
         """Measure a plan on all the data."""
@@ -98,26 +98,26 @@ class Bench:
         self,
         groups: Sequence[Set[str]],
         batches: Sequence[int],
-        replacements: Sequence[Replacement],
+        wide: Plan,
         flush: bool,
         stage: str,
     ) -> list[Measurement]:
-        """Measure what each group of layers does when it alone is narrow.
+        """Measure what each group of layers does when it alone is narrow, in a plan that is `wide`.
 
         Each batch runs once in FP32, and a trial starts from the activations before its group.
         """
         comparisons = [Comparison(self.heads) for _ in groups]
         for count, index in enumerate(batches if groups else (), 1):
             batch = self.data[index]
-            rerun = self.model.replay(batch, self.on_target(self.only((), replacements)))
-            wide = rerun(frozenset(), False)
+            rerun = self.model.replay(batch, self.on_target(wide))
+            exact = rerun(frozenset(), False)
             pairs = list(zip(groups, comparisons, strict=True))
             for group, comparison in self.progress(pairs, f"{stage}, batch {count}/{len(batches)}"):
                 try:
-                    comparison.add(index, batch, self.data.sizes[index], wide, rerun(group, flush))
+                    comparison.add(index, batch, self.data.sizes[index], exact, rerun(group, flush))
                 except RunError as error:
                     comparison.fail(index, _failure(error))
-            del rerun, wide  # or two batches' activations are alive at once
+            del rerun, exact  # or two batches' activations are alive at once
         return [comparison.result() for comparison in comparisons]
 
 

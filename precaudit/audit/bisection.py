@@ -44,7 +44,8 @@ class Bisector:
 
     def try_out(self, groups: Sequence[Sequence[str]], stage: str) -> list[Trial]:
         sets = [frozenset(group) for group in groups]
-        measured = self.bench.trials(sets, self.batches, self.replacements, self.flush, stage)
+        wide = self.bench.only((), self.replacements)
+        measured = self.bench.trials(sets, self.batches, wide, self.flush, stage)
         trials = []
         for group, measurement in zip(groups, measured, strict=True):
             load = self.bench.load(measurement)

@@ -1,6 +1,6 @@
 """The gate, step by step. It runs no sweep."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,20 +11,23 @@ from precaudit.audit.cost import Cost, price
 from precaudit.audit.drift import check_fit, headroom
 from precaudit.audit.finding import Finding
 from precaudit.audit.gates.judge import Gates, Judge
-from precaudit.audit.layers import profiled, weight_results
+from precaudit.audit.layers import profiled
 from precaudit.audit.options import Options
 from precaudit.audit.origin import Subject, find_origin
+from precaudit.audit.products.calibration import calibrate, left_out
+from precaudit.audit.products.findings import clipping
+from precaudit.audit.products.noise import measure_noise
 from precaudit.audit.profile import profile_model
 from precaudit.audit.progress import Progress
 from precaudit.audit.reference import Reference
 from precaudit.audit.regions import Region, priced_parts
-from precaudit.audit.result import Gate, Outcome, Result
+from precaudit.audit.result import Gate, Outcome, ProductResult, Result
 from precaudit.data.dataset import Dataset
 from precaudit.errors import InputError
 from precaudit.models.candidate import Candidate
 from precaudit.models.graph import Recorder
 from precaudit.models.model import Model
-from precaudit.models.plan import Plan
+from precaudit.models.plan import Plan, Product
 
 
 @torch.inference_mode(False)
@@ -42,30 +45,32 @@ def check_model(
     """Judge a plan or a candidate, whose file is `name`. `mend` says how to get a new one."""
     notes = [*model.verify(data[0]), *(() if isinstance(judged, Plan) else judged.verify(data[0]))]
     with closing(Reference(model, data)) as reference:
-        profile = profile_model(model, data, reference, options.format, progress, brief=True)
+        profile = profile_model(model, data, reference, options, progress, brief=True)
         bench = Bench(model, data, reference, profile, options, progress)
-        subject = _subject(bench, judged, name, mend)
-        if name is None:
-            _need_narrow_form(bench, notes)
+        subject = _subject(bench, judged if name else _all_narrow(bench, notes), name, mend)
         notes += ["Shares of values are the first batch's."] * (len(data) > 1)
         judge = Judge(bench, gates)
         trial = judge.trial(subject.plan, "Measuring", subject.candidate)
-        outcome = Outcome(trial.measurements, _cost(subject), options.max_error)
+        outcome = Outcome(trial.measurements, _cost(bench, subject), options.max_error)
         verdicts = (*judge.gates(trial, outcome.cost), *_loading(subject))
         accurate = outcome.passed and judge.load(trial) <= 1 + 1e-9
         causes = [] if accurate else list(_causes(bench, subject, outcome, mend))
         plan = _plan_of(bench, subject)
         narrow = profile.graph.layers.keys() - plan.keep
         risks = [*_nothing_narrow(subject), *(headroom(bench, plan, narrow) if accurate else ())]
-    return Result(
-        model=model.name,
-        options=options,
-        weights=weight_results(model, {name: profile.statistics(name) for name in model.weights}),
+        products: Mapping[str, ProductResult] = {}
+        if options.scheme:
+            scales = dict(calibrate(bench, options.scheme))
+            if not subject.candidate:
+                scales |= subject.plan.quantised
+                risks += clipping(bench, subject.plan, not accurate)
+                risks += left_out(profile.graph, scales, options.scheme)
+            products = measure_noise(bench, options.scheme, scales, [0])
+    layers = (profiled(bench, plan, layer) for layer in profile.graph.layers.values())
+    return replace(
+        Result.of(bench, (*notes, *gates.notes)),
         findings=(*causes, *risks),
-        notes=(*data.notes, *notes, *gates.notes),
-        samples=sum(data.sizes),
-        synthetic=data.synthetic,
-        layers=tuple(profiled(bench, plan, layer) for layer in profile.graph.layers.values()),
+        layers=tuple(replace(layer, product=products.get(layer.name)) for layer in layers),
         plan=plan,
         regions=tuple(_regions(subject)),
         all_narrow=None if name else outcome,
@@ -73,29 +78,35 @@ def check_model(
         gates=verdicts,
         job="check",
         candidate=name,
-        graph=profile.graph,
     )
 
 
-def _need_narrow_form(bench: Bench, notes: Sequence[str]) -> None:
-    """All-narrow must not pass because most of the model had to stay in FP32."""
-    graph, format = bench.profile.graph, bench.options.format
-    if price(graph, Plan(format)).fp32_multiply_adds > 0.5:
-        ops = sorted({x.op for x in graph.layers.values() if x.fixed and x.multiply_adds})
+def _all_narrow(bench: Bench, notes: Sequence[str]) -> Plan:
+    """All-narrow must not pass because most of the model had to stay above the format."""
+    graph, format, scheme = bench.profile.graph, bench.options.format, bench.options.scheme
+    products = calibrate(bench, scheme) if scheme else ()
+    plan = Plan(bench.options.storage, scheme=scheme, products=products)
+    workers = [layer for layer in graph.layers.values() if layer.multiply_adds]
+    stuck = [x for x in workers if (x.name not in plan.quantised if scheme else x.fixed)]
+    if scheme and not workers:
+        raise InputError(f"{bench.model.name} has no matmul or convolution to run in {format}.")
+    if 2 * sum(layer.multiply_adds for layer in stuck) > graph.multiply_adds:
+        ops = ", ".join(sorted({layer.op for layer in stuck}))
         raise InputError(
-            f"Most of {bench.model.name}'s work ({', '.join(ops)}) cannot run in {format}, so "
-            f"there is no all-{format} model to judge. Give a candidate. {' '.join(notes)}".strip()
+            f"Most of {bench.model.name}'s work ({ops}) cannot run in {format}, so there is no "
+            f"all-{format} model to judge. Give a candidate. {' '.join(notes)}".strip()
         )
+    return plan
 
 
 def _subject(bench: Bench, judged: Plan | Candidate, name: str | None, mend: str) -> Subject:
     graph = bench.profile.graph
     if isinstance(judged, Plan):
         check_fit(bench, judged, name or "The plan", mend)
-        narrow = [x.name for x in graph.layers.values() if not (x.fixed or x.name in judged.keep)]
+        narrow = [k for k, x in graph.layers.items() if judged.narrows(x) or k in judged.quantised]
         return Subject(name, judged, None, graph, narrow)
     # Each layer of the original that a batch is the first to reach may be narrow in the candidate.
-    recorder, plan = Recorder(judged.weights), Plan(bench.options.format)
+    recorder, plan = Recorder(judged.weights), Plan(bench.options.storage)
     for batch in sorted({0, *bench.profile.first_batch.values()}):
         bench.probe(
             plan,
@@ -106,6 +117,8 @@ def _subject(bench: Bench, judged: Plan | Candidate, name: str | None, mend: str
             lambda _, outputs: recorder.returned(output.tensor for output in outputs.values()),
         )
     narrow = [layer for layer in recorder.graph.layers if layer in judged.narrow]
+    products = tuple(Product(name, (None, None)) for name in sorted(judged.quantised))
+    plan = replace(plan, scheme=bench.options.scheme, products=products)
     return Subject(name, plan, judged, recorder.graph, narrow)
 
 
@@ -115,8 +128,8 @@ def _casts(subject: Subject) -> frozenset[str]:
 
 def _own_plan(subject: Subject) -> Plan:
     """Return the plan that the subject amounts to, on its own graph."""
-    wide = (name for name, layer in subject.graph.layers.items() if not layer.fixed)
-    return subject.without(set(wide).difference(subject.narrow))
+    wide = {name for name, layer in subject.graph.layers.items() if subject.plan.narrows(layer)}
+    return subject.without(wide.difference(subject.narrow, subject.plan.quantised))
 
 
 def _plan_of(bench: Bench, subject: Subject) -> Plan:
@@ -133,10 +146,15 @@ def _plan_of(bench: Bench, subject: Subject) -> Plan:
     return replace(own, keep=frozenset(filter(is_wide, bench.profile.graph.layers)))
 
 
-def _cost(subject: Subject) -> Cost:
+def _cost(bench: Bench, subject: Subject) -> Cost:
     """A file's casts are the price of its plan, and are not among its layers."""
     plan, casts = _own_plan(subject), _casts(subject) & subject.graph.layers.keys()
     cost = price(subject.graph, plan)
+    if subject.candidate and plan.scheme:  # its graph shows no weight that is stored in FP8
+        alike = price(bench.profile.graph, _plan_of(bench, subject))
+        cost = replace(
+            cost, weight_bytes=alike.weight_bytes, fp32_weight_bytes=alike.fp32_weight_bytes
+        )
     wide = len(casts.difference(subject.narrow))
     return replace(cost, layers=cost.layers - len(casts), fp32_layers=cost.fp32_layers - wide)
 
@@ -167,7 +185,7 @@ def _causes(bench: Bench, subject: Subject, outcome: Outcome, mend: str) -> Iter
 
 
 def _nothing_narrow(subject: Subject) -> Iterator[Finding]:
-    if subject.name and not set(subject.narrow) - _casts(subject):
+    if subject.name and not (set(subject.narrow) - _casts(subject) or subject.plan.quantised):
         message = f"No layer of {subject.name} runs narrow, so it cannot be faster than FP32."
         cure = "Check that it is the right file; --min-narrow makes this a failure."
         yield Finding("nothing-narrow", "warning", (), message, cure)

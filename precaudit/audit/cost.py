@@ -9,6 +9,7 @@ from precaudit.models.plan import Plan
 
 _BYTES_PER_SECOND = 1.5e12
 _NARROW_FLOPS, _FP32_FLOPS = 312e12, 19.5e12
+_FP8_FLOPS, _TF32_FLOPS = 2 * _NARROW_FLOPS, _NARROW_FLOPS / 2
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Cost:
     fp32_weight_bytes: int  # what all the weights take in FP32
     casts: int
     speedup: float
+    quantised_multiply_adds: float = 0.0  # a share
 
 
 def layer_seconds(layer: Layer, narrow: bool) -> float:
@@ -43,28 +45,51 @@ def has_fp32_end(edge: Edge) -> bool:
 
 
 def price(graph: Graph, plan: Plan) -> Cost:
-    layers = list(graph.layers.values())
-    wide = {layer for layer in layers if layer.fixed or layer.name in plan.keep}
-    edges = list(graph.edges.values())
+    layers, edges = list(graph.layers.values()), list(graph.edges.values())
+    wide = {layer for layer in layers if not plan.narrows(layer)}
+    quantised = {layer for layer in layers if layer.name in plan.quantised}
     weights = [edge for edge in edges if edge.is_weight]
-    seconds = _seconds(layers, edges, lambda layer: layer in wide)
+    seconds = _seconds(layers, edges, wide.__contains__)
+    seconds -= sum(_saving(graph, layer, plan) for layer in layers if layer in quantised)
 
-    def share(field: str) -> float:
+    def share(some: Iterable[Layer], field: str) -> float:
         whole = sum(getattr(layer, field) for layer in layers)
-        return float(sum(getattr(layer, field) for layer in wide) / max(whole, 1))
+        return float(sum(getattr(layer, field) for layer in some) / max(whole, 1))
+
+    def width(weight: Edge) -> int:
+        is_operand = weight.consumers and all(
+            x in quantised and weight.name not in _biases(x) for x in weight.consumers
+        )
+        if is_operand and plan.scheme and plan.scheme.format.bits <= 8:
+            return 1
+        return 4 if True in _ends(weight, wide.__contains__) else 2
 
     return Cost(
         layers=len(layers),
-        fp32_layers=len(wide),
-        fp32_multiply_adds=share("multiply_adds"),
-        fp32_elements=share("elements_moved"),
-        weight_bytes=sum(
-            e.elements * (4 if True in _ends(e, wide.__contains__) else 2) for e in weights
-        ),
+        fp32_layers=len(wide - quantised),
+        fp32_multiply_adds=share(wide - quantised, "multiply_adds"),
+        fp32_elements=share(wide - quantised, "elements_moved"),
+        weight_bytes=sum(edge.elements * width(edge) for edge in weights),
         fp32_weight_bytes=sum(4 * edge.elements for edge in weights),
         casts=sum(len(_ends(edge, wide.__contains__)) > 1 for edge in edges),
         speedup=sum(layer_seconds(layer, False) for layer in layers) / seconds if seconds else 1.0,
+        quantised_multiply_adds=share(quantised, "multiply_adds"),
     )
+
+
+def _biases(product: Layer) -> list[str]:
+    return [port.tensor for port in product.inputs][2:]
+
+
+def _saving(graph: Graph, layer: Layer, plan: Plan) -> float:
+    """What quantising a product saves, if the layer before it writes the operand so."""
+    assert plan.scheme
+    is_fp8, width = plan.scheme.format.bits <= 8, plan.format.bits // 8
+    written = sum(graph.edges[port.tensor].elements for port in layer.outputs)
+    moved = written * width + (layer.elements_moved - written) * (1 if is_fp8 else width)
+    flops = _FP8_FLOPS if is_fp8 else _TF32_FLOPS
+    seconds = max(moved / _BYTES_PER_SECOND, 2 * layer.multiply_adds / flops)
+    return layer_seconds(layer, plan.narrows(layer)) - seconds
 
 
 def premium(graph: Graph, plan: Plan, regions: Iterable[Sequence[str]]) -> Iterator[float]:

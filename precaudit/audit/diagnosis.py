@@ -148,7 +148,7 @@ def _subnormals(
     ]
     if not tiny or any(finding.kind in ("underflow", "flush-to-zero") for finding in earlier):
         return
-    risks = {name: sweep.flush_error(layer) for name, layer in graph.layers.items()}
+    risks = {name: each.flushing or 0.0 for name, each in sweep.layers.items()}
     worst = max(risks, key=risks.__getitem__)
     limit = 0.25 * bench.options.max_error
     risky = [name for name in risks if risks[name] > limit and name not in kept_by(hazards)]

@@ -57,7 +57,7 @@ def _misfits(bench: Bench, plan: Plan) -> Iterator[str]:
 
 def headroom(bench: Bench, plan: Plan, narrow: Set[str]) -> Iterator[Finding]:
     """Tell of narrow layers near the format's limit. With a plan's peaks, of those that grew."""
-    format, then = bench.options.format, dict(plan.peaks)
+    format, then = bench.options.storage, dict(plan.peaks)
     near: dict[str, Range] = {}
     for name, layer in bench.profile.graph.layers.items():
         seen = _highest(bench, layer)

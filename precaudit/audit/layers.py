@@ -1,4 +1,4 @@
-"""Gather what the stages know of each layer and each weight."""
+"""Gather what the stages know of each layer."""
 
 import math
 from collections.abc import Mapping
@@ -7,40 +7,38 @@ from dataclasses import replace
 from precaudit.audit.bench import Bench
 from precaudit.audit.profile import Range
 from precaudit.audit.propagation import Trace, amplification
-from precaudit.audit.result import LayerResult, WeightResult
-from precaudit.audit.sensitivity import Sweep
+from precaudit.audit.result import LayerResult, Outcome
+from precaudit.audit.sensitivity import Sensitivity
 from precaudit.models.graph import Layer
-from precaudit.models.model import Model
 from precaudit.models.plan import Plan
-from precaudit.numerics.statistics import Statistics
 
 
-def weight_results(model: Model, seen: Mapping[str, Statistics]) -> tuple[WeightResult, ...]:
-    return tuple(WeightResult(name, w.layer, seen[name]) for name, w in model.weights.items())
-
-
-def layer_results(bench: Bench, plan: Plan, sweep: Sweep) -> tuple[LayerResult, ...]:
-    """The errors along the depth are those of the batch on which all-narrow does worst."""
-    graph, narrow = bench.profile.graph, bench.on_target(Plan(bench.options.format))
-    flush, worst = max(bench.all_narrow().items(), key=lambda pair: bench.load(pair[1]))
+def layer_results(
+    bench: Bench, plan: Plan, narrow: Plan, sensitivities: Mapping[str, Sensitivity]
+) -> tuple[LayerResult, ...]:
+    """The errors along the depth are those of the batch on which `narrow` does worst."""
+    runs = Outcome.of(bench, narrow, "Measuring all-narrow").measurements
+    flush, worst = max(runs.items(), key=lambda pair: bench.load(pair[1]))
+    graph, narrow = bench.profile.graph, bench.on_target(narrow)
     plan = bench.on_target(plan)
     for index in bench.progress([worst.worst_batch], "Following the error"):
         trace = Trace(bench.model, bench.data[index])
         own, accumulated = trace.own(narrow, flush), trace.accumulated(narrow, flush)
         planned = accumulated if plan == narrow else trace.accumulated(plan, flush)
-    amplified = amplification(graph, accumulated, narrow.format)
+    amplified = amplification(graph, accumulated, bench.options.format)
     return tuple(
         replace(
             profiled(bench, plan, layer),
-            sensitivity=sweep.layers[name].error,
-            sensitivity_measured=sweep.layers[name].measured,
-            flush_sensitivity=sweep.flush_error(layer),
+            sensitivity=swept.error if swept else None,
+            sensitivity_measured=bool(swept and swept.measured),
+            flush_sensitivity=swept.flushing if swept else None,
             own_error=own.get(name),
             accumulated_error=accumulated.get(name),
             amplification=amplified.get(name),
             plan_error=planned.get(name),
         )
         for name, layer in graph.layers.items()
+        for swept in [sensitivities.get(name)]
     )
 
 
@@ -53,8 +51,9 @@ def profiled(bench: Bench, plan: Plan, layer: Layer) -> LayerResult:
         name=layer.name,
         op=layer.op,
         module=bench.model.modules.get(layer.name),
-        narrow=not layer.fixed and layer.name not in plan.keep,
+        narrow=plan.narrows(layer) or layer.name in plan.quantised,
+        quantised=layer.name in plan.quantised,
         statistics=sum((seen.statistics for seen in ranges[1:]), ranges[0].statistics),
-        headroom=bench.options.format.largest / peak if peak else math.inf,
+        headroom=bench.options.storage.largest / peak if peak else math.inf,
         peak_sample=highest.peak_sample(bench.data) if peak else None,
     )

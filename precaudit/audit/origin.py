@@ -10,7 +10,6 @@ from precaudit.audit.bench import Bench
 from precaudit.audit.finding import Finding, number
 from precaudit.audit.hazards.overflows import diagnose
 from precaudit.audit.measurement import Measurement
-from precaudit.audit.options import DEFAULT_MAX_ERROR
 from precaudit.audit.propagation import Trace
 from precaudit.models.candidate import Candidate
 from precaudit.models.graph import Graph, Layer, reach
@@ -39,7 +38,8 @@ class Subject:
 
 def find_origin(bench: Bench, subject: Subject, flush: bool, batch: int) -> Finding | None:
     """Bisect on one batch for the first layer that, with those before it, does the harm."""
-    format, budget = bench.options.format, min(bench.options.max_error, DEFAULT_MAX_ERROR)
+    format, storage = bench.options.format, bench.options.storage
+    budget = min(bench.options.max_error, format.budget)
 
     @cache
     def with_first(count: int) -> Measurement:
@@ -60,7 +60,7 @@ def find_origin(bench: Bench, subject: Subject, flush: bool, batch: int) -> Find
         kind, message = "error-origin", f"The error begins here. {evidence}"
         if overflow := _overflow(bench, layer, set(subject.narrow[: count - 1])):
             kind, layer, what = overflow
-            message = f"{what}, past {format}'s {number(format.largest)}. {evidence}"
+            message = f"{what}, past {storage}'s {number(storage.largest)}. {evidence}"
         elif load(count - 1) > load(count) / 2:
             kind = "rounding"
             message = (

@@ -1,4 +1,4 @@
-"""The layers that the user names with --keep and --narrow."""
+"""The layers that the user names with --keep, --keep-base and --narrow."""
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping
@@ -13,12 +13,18 @@ from precaudit.errors import InputError
 class Overrides:
     keep: frozenset[str]
     narrow: frozenset[str]
+    above: frozenset[str]  # the products that are not to be quantised
 
 
-def resolve(options: Options, layers: Collection[str], modules: Mapping[str, str]) -> Overrides:
-    """Match the patterns against the names of `layers` and the paths of their modules."""
+def resolve(
+    options: Options,
+    choices: Collection[str],
+    modules: Mapping[str, str],
+    products: Collection[str] = (),
+) -> Overrides:
+    """Match the patterns against the names of layers and the paths of their modules."""
 
-    def matching(option: str, patterns: Iterable[str]) -> frozenset[str]:
+    def matching(option: str, patterns: Iterable[str], layers: Collection[str]) -> frozenset[str]:
         found: set[str] = set()
         for pattern in patterns:
             matches = {name for name in layers if _matches(pattern, name, modules.get(name, ""))}
@@ -32,12 +38,18 @@ def resolve(options: Options, layers: Collection[str], modules: Mapping[str, str
             found |= matches
         return frozenset(found)
 
-    overrides = Overrides(matching("--keep", options.keep), matching("--narrow", options.narrow))
-    if both := sorted(overrides.keep & overrides.narrow):
-        raise InputError(
-            f"--keep and --narrow both match {both[0]!r}; make one of them more exact."
-        )
-    return overrides
+    layers = sorted({*choices, *products})
+    keep, narrow = (
+        matching("--keep", options.keep, layers),
+        matching("--narrow", options.narrow, layers),
+    )
+    above = matching("--keep-base", options.keep_base or (), products)
+    for option, kept in (("--keep", keep), ("--keep-base", above)):
+        if both := sorted(kept & narrow):
+            raise InputError(
+                f"{option} and --narrow both match {both[0]!r}; make one of them more exact."
+            )
+    return Overrides(keep, narrow, above)
 
 
 def _matches(pattern: str, name: str, module: str) -> bool:

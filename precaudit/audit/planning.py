@@ -35,8 +35,8 @@ def choose_plan(
         if passing and (keep in tried or len(passing) > _REFINEMENTS):
             break
         tried.add(keep)
-        plan = _plan(bench, hazards, keep)
-        flush, measurement = _verify(bench, plan)
+        plan = plan_keeping(bench, hazards, keep)
+        flush, measurement = verify(bench, plan)
         load, margin = bench.load(measurement), measurement.margin
         if load <= margin:
             passing.append(plan)
@@ -50,7 +50,7 @@ def choose_plan(
             allowance = sum(frontier.predict(keep)) * max((aim / load) ** 2, 1 / 64)
         else:
             allowance = max(4 * allowance, 1.0)
-    widest = _plan(bench, hazards, bench.choices - overrides.narrow)
+    widest = plan_keeping(bench, hazards, bench.choices - overrides.narrow)
     return max(passing, key=lambda plan: price(graph, plan).speedup, default=widest)
 
 
@@ -59,7 +59,7 @@ def other_budgets(
 ) -> tuple[FrontierPoint, ...]:
     """Estimate what smaller and larger budgets would keep, by the measured plan's yardstick."""
     frontier, budget = sweep.frontier, bench.options.max_error
-    measured = _verify(bench, plan)[1]
+    measured = verify(bench, plan)[1]
     predicted, load = sum(frontier.predict(plan.keep)), bench.load(measured)
     if not (0 < predicted < math.inf and 0 < load < math.inf):
         return ()
@@ -74,13 +74,13 @@ def other_budgets(
     return tuple(points)
 
 
-def _plan(bench: Bench, hazards: Sequence[Hazard], keep: Set[str]) -> Plan:
+def plan_keeping(bench: Bench, hazards: Sequence[Hazard], keep: Set[str]) -> Plan:
     """A constant is replaced only if a layer that it reaches is narrow."""
     exposed = [hazard for hazard in hazards if not hazard.reaches <= keep]
     return Plan(bench.options.format, frozenset(keep), replacements_of(exposed))
 
 
-def _verify(bench: Bench, plan: Plan) -> tuple[bool, Measurement]:
+def verify(bench: Bench, plan: Plan) -> tuple[bool, Measurement]:
     """Measure a plan under each setting of subnormals until one fails, and return the worst."""
     measured = []
     for flush in reversed(bench.options.flush_modes):

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
+from precaudit.audit.options import Options
 from precaudit.audit.progress import Progress
 from precaudit.audit.reference import Reference
 from precaudit.data.dataset import Dataset
 from precaudit.errors import InputError, RunError
 from precaudit.models.graph import Graph, Recorder
 from precaudit.models.model import Model
-from precaudit.models.observer import Call, Role
+from precaudit.models.observer import Call, Operand, Role
 from precaudit.numerics.formats import Format
 from precaudit.numerics.statistics import Statistics, summarise
 
@@ -33,6 +34,7 @@ class Range:
     peak_index: tuple[int, ...] = ()
     by_sample: bool = False
     smallest_batch: int = 0
+    is_weight: bool = False
 
     def peak_sample(self, data: Dataset) -> str:
         return data.source(self.peak_batch, self.peak_index[0] if self.by_sample else None)
@@ -44,6 +46,7 @@ class Profile:
     ranges: Mapping[str, Range]  # by tensor, weights included
     first_batch: Mapping[str, int]  # by layer
     masked_row_batch: int | None  # a batch in which a softmax saw a row with nothing unmasked
+    operands: Mapping[tuple[str, int], Range]  # their extremes, by product and side
 
     def statistics(self, tensor: str) -> Statistics:
         return self.ranges[tensor].statistics
@@ -58,7 +61,7 @@ def profile_model(
     model: Model,
     data: Dataset,
     reference: Reference,
-    format: Format,
+    options: Options,
     progress: Progress,
     brief: bool = False,
     known: Mapping[str, Range] | None = None,
@@ -68,7 +71,8 @@ def profile_model(
     If `brief`, later batches add only their extremes, but for a tensor's first overflow.
     Tensors that are `known` from a profile for another format are not summarised again.
     """
-    profiler = _Profiler(profile_weights(model, format, progress), format, brief)
+    format, kind = options.storage, _OperandProfiler if options.scheme else _Profiler
+    profiler = kind(profile_weights(model, format, progress), format, brief)
     for name, seen in (known or {}).items():
         profiler.ranges[name] = replace(seen, statistics=replace(seen.statistics, format=format))
         profiler.settled.add(name)
@@ -89,7 +93,13 @@ def profile_model(
             if output.value.numel() and not finite.get(name):
                 finite[name] = bool(output.value.isfinite().any())
     _need_numbers(model, finite, floats)
-    return Profile(profiler.graph, profiler.ranges, profiler.first_batch, profiler.masked_row_batch)
+    return Profile(
+        profiler.graph,
+        profiler.ranges,
+        profiler.first_batch,
+        profiler.masked_row_batch,
+        profiler.operands,
+    )
 
 
 def _need_numbers(model: Model, finite: Mapping[str, bool], floats: Set[str]) -> None:
@@ -108,6 +118,7 @@ class _Profiler(Recorder):
         super().__init__(weights)
         self._format, self._brief = format, brief
         self.ranges = {name: Range(statistics) for name, statistics in weights.items()}
+        self.operands: dict[tuple[str, int], Range] = {}
         self.settled: set[str] = set()
         self.first_batch: dict[str, int] = {}
         self.masked_row_batch: int | None = None
@@ -159,12 +170,28 @@ class _Profiler(Recorder):
         if statistics is _NOTHING_NEW and tensor in self.ranges:
             return
         seen = self.ranges.get(tensor) or self.ranges.setdefault(tensor, Range())
+        self._widen(seen, value, statistics)
+
+    def _widen(self, seen: Range, value: Tensor, statistics: Statistics) -> None:
         if statistics.peak > seen.statistics.peak:
             seen.peak_batch, seen.peak_index = self.batch, _locate(value, statistics)
             seen.by_sample = value.ndim > 0 and len(value) == self.samples
         if statistics.smallest < seen.statistics.smallest:
             seen.smallest_batch = self.batch
         seen.statistics += statistics
+
+
+class _OperandProfiler(_Profiler):
+    """An operand may be a part of a tensor, or a weight that is read another way round."""
+
+    def multiply(self, operand: Operand, value: Tensor) -> Tensor:
+        seen = self.operands.setdefault((operand.layer, operand.side), Range(is_weight=True))
+        seen.is_weight &= operand.is_weight
+        if value.numel() and not (operand.is_weight and seen.statistics.peak):
+            extremes = Statistics(minimum=value.amin().item(), maximum=value.amax().item())
+            finite = math.isfinite(extremes.maximum - extremes.minimum)
+            self._widen(seen, value, extremes if finite else summarise(value, self._format))
+        return value
 
 
 def _locate(value: Tensor, statistics: Statistics) -> tuple[int, ...]:

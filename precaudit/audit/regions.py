@@ -47,7 +47,7 @@ def find_regions(
     hazards: Sequence[Hazard],
     findings: Sequence[Finding],
     overrides: Overrides,
-    sweep: Sweep,
+    sweep: Sweep | None = None,
 ) -> list[Region]:
     graph = bench.profile.graph
     error = bench.measure(plan, bench.options.flush_modes[0], "Verifying a plan").error
@@ -61,14 +61,22 @@ def find_regions(
             reason = faults[0].kind
         else:
             reason = "asked for with --keep" if overrides.keep.intersection(layers) else ROUNDING
-        # Neighbours round the same tensors, so the layers' own errors are not added up.
-        added = max(sweep.layers[name].error for name in layers) ** 2
-        if math.isfinite(unit := bench.options.max_error / sweep.frontier.emphasis):
-            added = max(added * bool(causes), sweep.frontier.added(plan.keep, layers) * unit**2)
+        added = _added_error(bench, plan, sweep, layers, bool(causes)) if sweep else 0.0
         for fault in faults:
             inside = len(set(fault.layers).intersection(layers)) / len(fault.layers)
             added = max(added, (fault.effect or 0) ** 2 * inside)
-        regions.append(Region(layers, reason, cost, math.sqrt(error**2 + added)))
+        without = math.sqrt(error**2 + added) if sweep or added else None
+        regions.append(Region(layers, reason, cost, without))
     if unseen := sorted(plan.keep - graph.layers.keys()):
         regions.append(Region(tuple(unseen), Pin.UNENTERED.value, 0.0, None))
     return regions
+
+
+def _added_error(
+    bench: Bench, plan: Plan, sweep: Sweep, layers: Sequence[str], is_hazard: bool
+) -> float:
+    """Neighbours round the same tensors, so the layers' own squared errors are not added up."""
+    added = max(sweep.layers[name].error for name in layers) ** 2
+    if math.isfinite(unit := bench.options.max_error / sweep.frontier.emphasis):
+        return max(added * is_hazard, sweep.frontier.added(plan.keep, layers) * unit**2)
+    return added

@@ -1,17 +1,19 @@
 """What a job returns. Every report is a view of this."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from precaudit.audit.cost import Cost
+from precaudit.audit.bench import Bench
+from precaudit.audit.cost import Cost, price
 from precaudit.audit.finding import Finding
 from precaudit.audit.measurement import Measurement
 from precaudit.audit.options import Options
 from precaudit.audit.profile import Range
 from precaudit.audit.regions import Region
 from precaudit.models.graph import Graph
+from precaudit.models.model import Model
 from precaudit.models.plan import Plan
 from precaudit.numerics.statistics import Statistics
 
@@ -23,6 +25,11 @@ class Outcome:
     measurements: Mapping[bool, Measurement]
     cost: Cost
     max_error: float
+
+    @classmethod
+    def of(cls, bench: Bench, plan: Plan, stage: str) -> "Outcome":
+        runs = {flush: bench.measure(plan, flush, stage) for flush in bench.options.flush_modes}
+        return cls(runs, price(bench.profile.graph, plan), bench.options.max_error)
 
     @property
     def error(self) -> float:
@@ -45,6 +52,35 @@ class WeightResult:
     statistics: Statistics
 
 
+def weight_results(model: Model, seen: Mapping[str, Statistics]) -> tuple[WeightResult, ...]:
+    return tuple(WeightResult(name, w.layer, seen[name]) for name, w in model.weights.items())
+
+
+@dataclass(frozen=True)
+class OperandResult:
+    """One operand of a product, quantised. `scale` is the largest where it has several.
+
+    Of its values, the clipped ones lie past the format's limit, and the flushed ones become zero.
+    """
+
+    peak: float
+    scale: float
+    clipped_share: float
+    subnormal_share: float
+    flushed_share: float
+    snr_db: float
+
+
+@dataclass(frozen=True)
+class ProductResult:
+    """`snr_db` is for both operands' noise together. Of E4M3 and E5M2, `suits` gives less."""
+
+    left: OperandResult
+    right: OperandResult
+    snr_db: float
+    suits: str | None
+
+
 @dataclass(frozen=True)
 class LayerResult:
     """One layer, and the values that it writes.
@@ -53,9 +89,11 @@ class LayerResult:
     `sensitivity_measured`, and otherwise an estimate. `flush_sensitivity` estimates what flushing
     its subnormals adds. `headroom` is how many times its peak fits below the format's limit.
 
-    The last four follow one batch. With everything narrow, `own_error` is what the layer adds to
+    The errors follow one batch. With everything narrow, `own_error` is what the layer adds to
     exact inputs, `accumulated_error` is how far its outputs are off by then, and `amplification`
     is that over its inputs' error, where it is large. `plan_error` is accumulated under the plan.
+
+    In a format for products, `product` describes each that could be `quantised`.
     """
 
     name: str
@@ -72,6 +110,8 @@ class LayerResult:
     accumulated_error: float | None = None
     amplification: float | None = None
     plan_error: float | None = None
+    quantised: bool = False
+    product: ProductResult | None = None
 
 
 @dataclass(frozen=True)
@@ -175,6 +215,22 @@ class Result:
     ranges: Mapping[str, Range] | None = field(default=None, repr=False, compare=False)
     graph: Graph | None = field(default=None, repr=False, compare=False)
 
+    @classmethod
+    def of(cls, bench: Bench, notes: Iterable[str]) -> "Result":
+        """Return what the profile alone says, for the later stages to fill in."""
+        model, data, profile = bench.model, bench.data, bench.profile
+        return cls(
+            model.name,
+            bench.options,
+            weight_results(model, {name: profile.statistics(name) for name in model.weights}),
+            findings=(),
+            notes=(*data.notes, *notes),
+            samples=sum(data.sizes),
+            synthetic=data.synthetic,
+            ranges=profile.ranges,
+            graph=profile.graph,
+        )
+
     @property
     def passed(self) -> bool | None:
         """Whether the plan meets the budget and every gate; None if nothing was measured."""
@@ -186,6 +242,11 @@ class Result:
     def keep_fp32(self) -> list[str]:
         """The names of the layers that the plan keeps in FP32, region by region."""
         return [name for region in self.regions for name in region.layers]
+
+    @property
+    def keep_above(self) -> list[str]:
+        """In a format for products, the names of those that stay above it, in the base or FP32."""
+        return [layer.name for layer in self.layers if layer.product and not layer.quantised]
 
     def layer(self, name: str) -> LayerResult | None:
         return self._layers_by_name.get(name)

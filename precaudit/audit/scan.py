@@ -7,22 +7,22 @@ from dataclasses import replace
 import torch
 
 from precaudit.audit.bench import Bench
-from precaudit.audit.cost import price
 from precaudit.audit.diagnosis import diagnose
 from precaudit.audit.drift import peaks_of
 from precaudit.audit.finding import Finding
 from precaudit.audit.gates.judge import NO_GATES, Gates, Judge
 from precaudit.audit.gates.steering import steer
 from precaudit.audit.hazards.table import find_hazards, findings_of
-from precaudit.audit.layers import layer_results, weight_results
+from precaudit.audit.layers import layer_results
 from precaudit.audit.options import Options
 from precaudit.audit.overrides import resolve
 from precaudit.audit.planning import other_budgets
+from precaudit.audit.products.scan import scan_products
 from precaudit.audit.profile import Range, profile_model, profile_weights
 from precaudit.audit.progress import Progress
 from precaudit.audit.reference import Reference
 from precaudit.audit.regions import find_regions
-from precaudit.audit.result import Outcome, Result
+from precaudit.audit.result import Outcome, Result, weight_results
 from precaudit.audit.weights import audit_weights
 from precaudit.data.dataset import Dataset
 from precaudit.models.model import Model, structure_of
@@ -45,52 +45,55 @@ def scan_model(
     """
     notes = model.verify(data[0])
     with closing(Reference(model, data)) as reference:
-        profile = profile_model(model, data, reference, options.format, progress, known=known)
+        profile = profile_model(model, data, reference, options, progress, known=known)
         bench = Bench(model, data, reference, profile, options, progress)
-        overrides = resolve(options, sorted(bench.choices), model.modules)
         judge = Judge(bench, gates)
-        all_narrow = _outcome(bench, Plan(options.format), "Measuring all-narrow")
-        others = {k: _outcome(bench, p, "Measuring") for k, p in model.alternatives().items()}
-        hazards = find_hazards(bench)
-        steered, sweep, plan = steer(bench, judge, hazards, overrides)
-        planned = _outcome(bench, plan, "Verifying a plan")
-        verdicts = judge.gates(judge.trial(plan, "Verifying a plan"), planned.cost)
-        findings = findings_of(hazards) + diagnose(steered, hazards, sweep, plan)
-        regions = find_regions(steered, plan, hazards, findings, overrides, sweep)
-        frontier = other_budgets(steered, plan, hazards, overrides, sweep)
-        layers = layer_results(bench, plan, sweep)
-    return Result(
-        model=model.name,
-        options=options,
-        weights=weight_results(model, {name: profile.statistics(name) for name in model.weights}),
-        findings=_by_severity(findings),
-        notes=(*data.notes, *notes, *gates.notes),
-        samples=sum(data.sizes),
-        synthetic=data.synthetic,
-        layers=layers,
-        plan=replace(
-            plan, structure=structure_of(model), wiring=model.wiring, peaks=peaks_of(bench)
-        ),
-        regions=tuple(regions),
+        result = Result.of(bench, (*notes, *gates.notes))
+        if options.scheme:
+            result = scan_products(bench, judge, options.scheme, result)
+        else:
+            result = _scan_layers(bench, judge, result)
+    assert result.plan
+    plan = replace(
+        result.plan, structure=structure_of(model), wiring=model.wiring, peaks=peaks_of(bench)
+    )
+    return replace(result, plan=plan, findings=_by_severity(result.findings))
+
+
+def _scan_layers(bench: Bench, judge: Judge, result: Result) -> Result:
+    model, narrow = bench.model, Plan(bench.options.format)
+    overrides = resolve(bench.options, bench.choices, model.modules)
+    all_narrow = Outcome.of(bench, narrow, "Measuring all-narrow")
+    others = {k: Outcome.of(bench, p, "Measuring") for k, p in model.alternatives().items()}
+    hazards = find_hazards(bench)
+    steered, sweep, plan = steer(bench, judge, hazards, overrides)
+    planned = Outcome.of(bench, plan, "Verifying a plan")
+    verdicts = judge.gates(judge.trial(plan, "Verifying a plan"), planned.cost)
+    findings = findings_of(hazards) + diagnose(steered, hazards, sweep, plan)
+    return replace(
+        result,
+        findings=tuple(findings),
+        plan=plan,
+        regions=tuple(find_regions(steered, plan, hazards, findings, overrides, sweep)),
+        frontier=other_budgets(steered, plan, hazards, overrides, sweep),
+        layers=layer_results(bench, plan, narrow, sweep.layers),
         all_narrow=all_narrow,
         planned=planned,
         alternatives=others,
-        frontier=frontier,
         gates=verdicts,
-        ranges=profile.ranges,
-        graph=profile.graph,
     )
 
 
 def scan_weights(model: Model, options: Options, progress: Progress) -> Result:
     """Audit what can be known without data."""
-    seen = profile_weights(model, options.format, progress)
+    seen = profile_weights(model, options.storage, progress)
+    in_base = f"Weights are held against {options.storage}. {options.format} needs --calib."
     return Result(
         model=model.name,
         options=options,
         weights=weight_results(model, seen),
-        findings=_by_severity(audit_weights(model, seen, options.format)),
-        notes=(model.unrunnable,) if model.unrunnable else (),
+        findings=_by_severity(audit_weights(model, seen, options.storage)),
+        notes=tuple(filter(None, (model.unrunnable, in_base * bool(options.scheme)))),
     )
 
 
@@ -104,11 +107,6 @@ def recommend(first: Result, second: Result) -> Result:
 
     best, other = sorted([first, second], key=merit, reverse=True)
     return replace(best, rivals=(*best.rivals, replace(other, rivals=()), *other.rivals))
-
-
-def _outcome(bench: Bench, plan: Plan, stage: str) -> Outcome:
-    measurements = {flush: bench.measure(plan, flush, stage) for flush in bench.options.flush_modes}
-    return Outcome(measurements, price(bench.profile.graph, plan), bench.options.max_error)
 
 
 def _by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:

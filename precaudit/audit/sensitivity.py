@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from precaudit.audit.bench import Bench
 from precaudit.audit.bisection import Bisector, Trial, split
@@ -12,7 +12,7 @@ from precaudit.audit.hazards.hazard import Hazard, kept_by, replacements_of
 from precaudit.models.graph import Layer, reach
 from precaudit.models.observer import Role
 
-_ALWAYS_MEASURED = 5
+ALWAYS_MEASURED = 5
 _BLIND_GROUPS = 16
 _MOST_BATCHES, _STEERING_BATCHES = 8, 4
 _NEAR_THE_BUDGET = 0.7
@@ -21,10 +21,14 @@ _ENOUGH_OUTPUTS = 512  # numbers: with fewer, one random vector says too little
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """The relative output error with only this layer narrow: `measured` by a run, or estimated."""
+    """The relative output error with only this layer narrow: `measured` by a run, or estimated.
+
+    `flushing` estimates the error from flushing the subnormals that it reads and writes.
+    """
 
     error: float
     measured: bool = False
+    flushing: float | None = None
 
 
 @dataclass
@@ -34,39 +38,40 @@ class Sweep:
     frontier: Frontier
     layers: dict[str, Sensitivity]
 
-    def flush_error(self, layer: Layer) -> float:
-        """Estimate the output error from flushing the subnormals that a layer reads and writes."""
-        return math.sqrt(sum(self.estimates.flushing.get(site, 0.0) for site in sites(layer)))
-
     def learn(self, trials: Sequence[Trial]) -> None:
         """Take a single layer's trial as its sensitivity, and share out a group's as estimates."""
         for trial in trials:
             share = trial.measurement.error / math.sqrt(len(trial.layers))
             for name in self.layers.keys() & set(trial.layers):
                 if len(trial.layers) == 1:
-                    self.layers[name] = Sensitivity(share, measured=True)
+                    self.layers[name] = replace(self.layers[name], error=share, measured=True)
                 elif not self.layers[name].measured and self.layers[name].error < share:
-                    self.layers[name] = Sensitivity(share)
+                    self.layers[name] = replace(self.layers[name], error=share)
 
 
 def sweep_layers(bench: Bench, hazards: Sequence[Hazard]) -> Sweep:
     """Estimate every layer, then run the top ones and those that no gradient reaches."""
     graph, options = bench.profile.graph, bench.options
-    batches, replacements = _choose_batches(bench, hazards), replacements_of(hazards)
+    batches, replacements = choose_batches(bench, hazards), replacements_of(hazards)
     estimates, frontier = _estimate(bench, hazards, batches)
     flush = options.flush_modes[0]
     sensitivities = {
-        name: Sensitivity(math.sqrt(sum(estimates.squared(s, flush) for s in sites(layer))))
+        name: Sensitivity(
+            math.sqrt(sum(estimates.squared(site, flush) for site in sites(layer))),
+            flushing=math.sqrt(sum(estimates.flushing.get(site, 0.0) for site in sites(layer))),
+        )
         for name, layer in graph.layers.items()
     }
     for name, error in _beyond_gradients(bench, hazards).items():
-        sensitivities[name] = Sensitivity(max(error, sensitivities[name].error))
+        sensitivities[name] = replace(
+            sensitivities[name], error=max(error, sensitivities[name].error)
+        )
     sweep = Sweep(batches, estimates, frontier, sensitivities)
 
     ranked = sorted(bench.choices & graph.layers.keys(), key=lambda n: (-sensitivities[n].error, n))
     bisector = Bisector(bench, frontier, batches, replacements, flush)
     exact = options.sweep == "exact"
-    alone = ranked if exact else ranked[:_ALWAYS_MEASURED]
+    alone = ranked if exact else ranked[:ALWAYS_MEASURED]
     blind, above = ([], []) if exact else _blind_groups(bench, estimates, hazards)
     trials = bisector.try_out([*above, *blind, *([name] for name in alone)], "Measuring layers")
     sweep.learn(trials[len(above) :])
@@ -126,7 +131,7 @@ def _beyond_gradients(bench: Bench, hazards: Sequence[Hazard]) -> Mapping[str, f
     return found
 
 
-def _choose_batches(bench: Bench, hazards: Sequence[Hazard]) -> list[int]:
+def choose_batches(bench: Bench, hazards: Sequence[Hazard]) -> list[int]:
     """A few batches: those that show a fault or reach a new layer, and enough for an estimate."""
     profile, count = bench.profile, len(bench.data)
     faults = [hazard.batch for hazard in hazards if hazard.keep and hazard.batch is not None]

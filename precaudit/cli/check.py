@@ -9,6 +9,7 @@ from precaudit.cli.config import Configured
 from precaudit.cli.options import (
     budget_options,
     data_options,
+    fp8_options,
     gate_options,
     model_options,
     report_option,
@@ -33,6 +34,7 @@ from precaudit.numerics.formats import FORMATS
     help="The narrow format.  [default: the candidate's, or fp16]",
 )
 @budget_options
+@fp8_options
 @gate_options
 @model_options
 @data_options

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import click
 
-from precaudit.audit.options import DEFAULT_MAX_ERROR
 from precaudit.data.options import PRESETS
+from precaudit.numerics.formats import BASES
 
 Command: TypeAlias = Callable[..., Any]
 
@@ -37,10 +37,9 @@ budget_options = _together(
     click.option(
         "--max-error",
         type=share,
-        default=DEFAULT_MAX_ERROR,
-        show_default=True,
         metavar="SHARE",
-        help="The budget: each output's relative L2 error, as 0.01 or 1%.",
+        help="The budget: each output's relative L2 error, as 0.01 or 1%.  "
+        "[default: 1%; 5% for E4M3 and MXFP8; 10% for E5M2]",
     ),
     click.option(
         "--subnormals",
@@ -55,6 +54,25 @@ budget_options = _together(
         default="fp32",
         show_default=True,
         help="The type of the sums inside the target's FP16 operators.",
+    ),
+)
+
+fp8_options = _together(
+    click.option(
+        "--base",
+        type=click.Choice(list(BASES), case_sensitive=False),
+        help="For FP8: what all but the matmuls and convolutions run in.  [default: fp16]",
+    ),
+    click.option(
+        "--scales",
+        type=click.Choice(["tensor", "channel", "none"]),
+        help="For FP8: one scale a tensor, one a channel for weights, or none.  [default: tensor]",
+    ),
+    click.option("--power-of-two", is_flag=True, help="For FP8: round scales up to powers of two."),
+    click.option(
+        "--saturate/--no-saturate",
+        default=None,
+        help="For FP8: clip a value past the limit, or make it NaN or Inf.  [default: clip]",
     ),
 )
 

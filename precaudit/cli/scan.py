@@ -10,6 +10,7 @@ from precaudit.cli.config import Configured
 from precaudit.cli.options import (
     budget_options,
     data_options,
+    fp8_options,
     gate_options,
     model_options,
     report_option,
@@ -43,6 +44,7 @@ from precaudit.numerics.formats import FORMATS
     help="The narrow format. Repeat it to compare formats and get the better one.",
 )
 @budget_options
+@fp8_options
 @gate_options
 @click.option(
     "--sweep",
@@ -52,6 +54,7 @@ from precaudit.numerics.formats import FORMATS
     help="Estimate each layer's sensitivity and run the top ones, or run every layer.",
 )
 @click.option("--keep", multiple=True, metavar="PATTERN", help="Keep these layers in FP32.")
+@click.option("--keep-base", multiple=True, metavar="PATTERN", help="Keep these layers above FP8.")
 @click.option("--narrow", multiple=True, metavar="PATTERN", help="Make these layers narrow.")
 @model_options
 @data_options

@@ -29,6 +29,10 @@ class Candidate(Protocol):
         """Those of them that only change a float's type."""
 
     @property
+    def quantised(self) -> Set[str]:
+        """The products that read both operands from FP8."""
+
+    @property
     def objection(self) -> str | None:
         """Why its own runtime would refuse to load it, if it would."""
 

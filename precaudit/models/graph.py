@@ -58,6 +58,10 @@ class Graph:
     layers: Mapping[str, Layer]
     edges: Mapping[str, Edge]
 
+    @property
+    def multiply_adds(self) -> int:
+        return sum(layer.multiply_adds for layer in self.layers.values())
+
     def producers(self, layer: Layer) -> Iterator[Layer]:
         edges = (self.edges[port.tensor] for port in layer.inputs)
         return (edge.producer for edge in edges if edge.producer)

@@ -115,6 +115,10 @@ class Model(Protocol):
 class Writable(Protocol):
     """A model whose mixed form is a file."""
 
+    @property
+    def unwritable(self) -> str | None:
+        """Why no file can be written in the format that it was opened for."""
+
     def write(self, path: Path, plan: Plan, graph: Graph) -> None:
         """Save the model that `plan` describes. `graph` tells which of its tensors are FP32."""
 

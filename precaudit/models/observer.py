@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from precaudit.numerics.scaling import Axes
+
 
 class Role(Enum):
     """What a layer does, in terms that every kind of model shares."""
@@ -49,6 +51,15 @@ class Port(NamedTuple):
     fixed: bool = False
 
 
+class Operand(NamedTuple):
+    """The left (0) or right (1) `side` of a product."""
+
+    layer: str
+    side: int
+    axes: Axes
+    is_weight: bool
+
+
 class Work(NamedTuple):
     """The sums inside a call: each has `terms`, and may then be averaged or have a root taken."""
 
@@ -76,6 +87,10 @@ class Observer:
 
     def read(self, layer: str, port: Port, value: Tensor) -> Tensor:
         """Return what `layer` should see in place of its input `value`."""
+        return value
+
+    def multiply(self, operand: Operand, value: Tensor) -> Tensor:
+        """Return what a product should take in place of an operand that it has read."""
         return value
 
     def write(self, layer: str, port: Port, value: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from precaudit.numerics.formats import FORMATS, FP16, Format
+from precaudit.numerics.formats import FP16, HALVES, Format
 
 EXPONENT_BIAS = 127
 _CHUNK = 1 << 19  # elements: several passes over this many stay in the processor's cache
@@ -119,7 +119,7 @@ def _summarise_chunk(values: Tensor, format: Format) -> Statistics:
     exponents[0] -= zeros
 
     beyond: Counter[tuple[str, str]] = Counter()
-    for name, each in FORMATS.items():
+    for name, each in HALVES.items():
         if smallest <= (half_step := each.smallest_subnormal / 2):
             beyond[name, "zero"] = int((below < _bits(half_step)).count_nonzero())
         if peak >= each.overflow:

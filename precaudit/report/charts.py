@@ -24,7 +24,7 @@ _SHADES = (0.25, 0.1, 0.03, 0.003, 0)  # the least share of a tensor for each
 def ranges(result: Result, tensors: Sequence[_Tensor], height: int) -> Chart:
     """Each tensor's histogram of exponents as a column, against the bands of the format."""
     chart = Chart(_WIDTH, height, _MARGIN)
-    format: Format = result.options.format
+    format: Format = result.options.storage
     peaks = [math.log2(p) for each in tensors if 1 / _FILL < (p := each.statistics.peak) < _FILL]
     low = min(_FP16_VIEW[0], math.floor(min(peaks, default=0)) - 4)
     high = max(_FP16_VIEW[1], math.ceil(max(peaks, default=0)) + 2)

@@ -30,9 +30,10 @@ def render(result: Result) -> str:
         rows.append(record(tensor) | {"kept_for": reasons.get(layer), "findings": kinds.get(layer)})
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*(rows[0] if rows else ["name"]), *job])
+    columns = list(dict.fromkeys(name for row in rows for name in row)) or ["name"]
+    writer.writerow([*columns, *job])
     ending = [*map(_cell, job.values())]
-    writer.writerows([*map(_cell, row.values()), *ending] for row in rows)
+    writer.writerows([*(_cell(row.get(name)) for name in columns), *ending] for row in rows)
     return text.getvalue()
 
 

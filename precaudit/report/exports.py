@@ -31,8 +31,8 @@ class Export:
 
 
 def exports(result: Result) -> dict[str, Export]:
-    """Return one export for each tool, or none unless the result has a plan for a graph file."""
-    if result.job != "scan" or result.plan is None or is_eager(result):
+    """Return one export for each tool, or none unless the result has a 16-bit plan for a graph."""
+    if result.job != "scan" or result.plan is None or result.plan.scheme or is_eager(result):
         return {}
     wide = _wide_layers(result)
     return {

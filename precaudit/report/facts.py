@@ -8,6 +8,7 @@ from precaudit.audit.finding import Finding, count, number
 from precaudit.audit.measurement import percent
 from precaudit.audit.result import LayerResult, Provenance, Result, WeightResult
 from precaudit.numerics.statistics import Statistics
+from precaudit.report import products
 from precaudit.report.folding import abridge
 from precaudit.report.places import place
 from precaudit.report.text import printable
@@ -119,6 +120,7 @@ def notes(result: Result) -> str:
 
 def facts(result: Result, width: int = 120) -> Iterator[tuple[str, str]]:
     """Yield each line with its label. Names are folded to keep a line near `width`."""
+    yield from products.facts(result, width)
     if weights := _unmasked(result, result.weights):
         weight = max(weights, key=lambda weight: weight.statistics.peak)
         yield "Weights", _range(weight, "", weights, width)
@@ -137,7 +139,7 @@ def facts(result: Result, width: int = 120) -> Iterator[tuple[str, str]]:
         worst = amplifying[0]
         lead = f"in {count(len(amplifying), 'layer')}, most ({factor(worst.amplification)}) in "
         yield "Amplified", lead + place(result, [worst.name], width - len(lead))
-    if budgets := _other_budgets(result):
+    if not result.options.scheme and (budgets := _other_budgets(result)):
         yield "Budgets", f"est.: {budgets}"
     if words := notes(result):
         yield "Notes" if result.planned else "Next", words

@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from precaudit.audit.finding import count
 from precaudit.audit.measurement import percent
 from precaudit.audit.result import LayerResult, Result, WeightResult
-from precaudit.report import charts, facts, tables
+from precaudit.report import charts, facts, products, tables
 from precaudit.report.exports import exports, script
 from precaudit.report.places import kept_modules, place
 from precaudit.report.records import record
@@ -34,6 +35,23 @@ _COLUMNS = (
     ("sensitivity", "Sensitivity", "share"),
     ("accumulated_error", "Error, all narrow", "share"),
     ("plan_error", "Error, plan", "share"),
+)
+_PRODUCT_COLUMNS = (
+    ("name", "Name", "text"),
+    ("runs_in", "Format", "text"),
+    ("sensitivity", "Sensitivity", "share"),
+    ("snr_db", "SNR, dB", "number"),
+    ("suits", "Suits", "text"),
+    *(
+        (f"{side}_{field}", f"{side.title()} {field.removesuffix('_share')}", writer)
+        for side in ("left", "right")
+        for field, writer in (
+            ("scale", "number"),
+            ("clipped_share", "share"),
+            ("subnormal_share", "share"),
+            ("flushed_share", "share"),
+        )
+    ),
 )
 _WEIGHTS_ONLY = ("smallest_nonzero", "std")
 _UNSHOWN = ("module", "findings", "kept_for", "sensitivity_measured", "peak_sample")
@@ -69,7 +87,12 @@ def render(result: Result) -> str:
         amplifiers=tables.amplifiers(result, _MOST_RANKED),
         exports=found,
         converter=found and _base64(script(result).encode()),
-        grids={"layers": _grid(result, result.layers), "weights": _grid(result, result.weights)},
+        above=dict(products.facts(result, 250)),
+        grids={
+            "layers": _grid(result, result.layers, _COLUMNS),
+            "products": _grid(result, [x for x in result.layers if x.product], _PRODUCT_COLUMNS),
+            "weights": _grid(result, result.weights, _COLUMNS),
+        },
     )
 
 
@@ -81,11 +104,19 @@ def _tiles(result: Result) -> Iterator[Tile]:
     if result.planned:
         cost = result.planned.cost
         share = f"{percent(cost.fp32_multiply_adds)} of multiply-adds"
+        if result.options.scheme:
+            above = f"{count(len(result.keep_above), 'product')} above it"
+            work = percent(cost.quantised_multiply_adds)
+            yield Tile(f"Multiply-adds in {result.options.format.family}", work, above)
         yield Tile("Layers in FP32", f"{kept_count(result):,} of {cost.layers:,}", share)
         yield Tile("Speed-up over FP32", f"{cost.speedup:.2f}x", "a roofline's estimate")
 
 
-def _grid(result: Result, tensors: Sequence[LayerResult | WeightResult]) -> dict[str, Any]:
+def _grid(
+    result: Result,
+    tensors: Sequence[LayerResult | WeightResult],
+    columns: Sequence[tuple[str, str, str]],
+) -> dict[str, Any]:
     """Return a long table by its columns, leaving out those that are empty."""
     reasons, kinds = facts.reasons(result), facts.kinds(result)
     rows = []
@@ -93,13 +124,13 @@ def _grid(result: Result, tensors: Sequence[LayerResult | WeightResult]) -> dict
         row = record(tensor)
         if isinstance(tensor, LayerResult):
             row |= dict.fromkeys(_WEIGHTS_ONLY)
-            row["runs_in"] = str(result.options.format) if tensor.narrow else "FP32"
+            row["runs_in"] = products.level(result, tensor)
             row |= {"kept_for": reasons.get(tensor.name), "findings": kinds.get(tensor.name)}
         rows.append(row)
-    fields = [field for field, _, _ in _COLUMNS] + list(_UNSHOWN)
+    fields = [field for field, _, _ in columns] + list(_UNSHOWN)
     values = {field: [_plain(row.get(field)) for row in rows] for field in fields}
     values = {field: each for field, each in values.items() if set(each) - {None}}
-    return {"columns": [column for column in _COLUMNS if column[0] in values], "values": values}
+    return {"columns": [column for column in columns if column[0] in values], "values": values}
 
 
 def _plain(value: object) -> object:

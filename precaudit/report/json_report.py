@@ -32,6 +32,8 @@ def _document(result: Result) -> dict[str, Any]:
         "verdict": overall(result).words,
         "error": {name: outcome and outcome.error for name, outcome in outcomes.items()},
         "keep_fp32": result.keep_fp32,
+        "base": result.options.storage.name if result.options.scheme else None,
+        "keep_above": result.keep_above,
         "replacements": [asdict(each) for each in result.plan.replacements] if result.plan else [],
         "options": facts.settings(result),
         "versions": dict(provenance.versions) if provenance else {},

@@ -5,11 +5,13 @@ from typing import Any
 from precaudit.audit.result import LayerResult, WeightResult
 from precaudit.numerics.statistics import EXPONENT_BIAS, Statistics
 
+_APART = ("statistics", "quantised", "product")
+
 
 def record(tensor: LayerResult | WeightResult) -> dict[str, Any]:
     seen = tensor.statistics
     return {
-        **{name: value for name, value in vars(tensor).items() if name != "statistics"},
+        **{name: value for name, value in vars(tensor).items() if name not in _APART},
         "count": seen.count,
         "non_finite": seen.non_finite,
         "peak": seen.peak,
@@ -21,6 +23,20 @@ def record(tensor: LayerResult | WeightResult) -> dict[str, Any]:
         "overflow_share": seen.share(seen.overflowing),
         "subnormal_share": seen.share(seen.subnormal),
         "zeroed_share": seen.share(seen.vanishing),
+        **(_flat(tensor) if isinstance(tensor, LayerResult) else {}),
+    }
+
+
+def _flat(layer: LayerResult) -> dict[str, Any]:
+    """Only a product has these."""
+    if not (product := layer.product):
+        return {}
+    operands = {"left": product.left, "right": product.right}
+    return {
+        "quantised": layer.quantised,
+        "snr_db": product.snr_db,
+        "suits": product.suits,
+        **{f"{side}_{k}": v for side, each in operands.items() for k, v in vars(each).items()},
     }
 
 

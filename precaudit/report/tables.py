@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
+from precaudit.audit.cost import Cost
 from precaudit.audit.finding import count, number
 from precaudit.audit.measurement import Measurement, percent
 from precaudit.audit.regions import Region
@@ -113,11 +114,23 @@ def accuracy(result: Result) -> Table:
     return Table(header, rows if runs else [], "l" + "r" * (len(header) - 1))
 
 
+def _work(result: Result, cost: Cost) -> str:
+    return percent(
+        cost.quantised_multiply_adds if result.options.scheme else cost.fp32_multiply_adds
+    )
+
+
+def _work_heading(result: Result) -> str:
+    """A format for products is judged by what it gets, and a 16-bit one by what it leaves."""
+    format = result.options.format
+    return f"{format.family if format.for_products else 'FP32'} MACs"
+
+
 def costs(result: Result) -> Table:
     rows = [
         [
             name,
-            percent(outcome.cost.fp32_multiply_adds),
+            _work(result, outcome.cost),
             facts.size(outcome.cost.weight_bytes),
             f"{outcome.cost.casts:,}",
             f"{outcome.cost.speedup:.2f}x",
@@ -125,10 +138,9 @@ def costs(result: Result) -> Table:
         for name, outcome in outcomes(result).items()
     ]
     if result.planned:
-        rows.insert(
-            0, ["FP32", "100%", facts.size(result.planned.cost.fp32_weight_bytes), "0", "1x"]
-        )
-    return Table(["", "FP32 MACs", "weights", "casts", "est. speed-up"], rows, "lrrrr")
+        work = "0%" if result.options.scheme else "100%"
+        rows.insert(0, ["FP32", work, facts.size(result.planned.cost.fp32_weight_bytes), "0", "1x"])
+    return Table(["", _work_heading(result), "weights", "casts", "est. speed-up"], rows, "lrrrr")
 
 
 def figures(result: Result) -> Table:
@@ -162,12 +174,12 @@ def frontier(result: Result) -> Table:
             f"{100 * point.max_error:.3g}%",
             percent(point.error),
             f"{point.kept:,}",
-            percent(point.cost.fp32_multiply_adds),
+            _work(result, point.cost),
             f"{point.cost.speedup:.2f}x",
         ]
         for point in result.frontier
     ]
-    header = ["Budget", "est. error", "FP32 layers", "FP32 MACs", "est. speed-up"]
+    header = ["Budget", "est. error", "FP32 layers", _work_heading(result), "est. speed-up"]
     return Table(header, rows, "rrrrr")
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from precaudit.audit.finding import count
 from precaudit.audit.measurement import percent
 from precaudit.audit.result import Outcome, Result
+from precaudit.numerics.formats import FP32
+from precaudit.report import products
 
 NOISE = "Noise stood in for data, so none of this speaks for real inputs."
 LABELS = {True: "PASS", False: "FAIL", None: "NO VERDICT"}
@@ -29,8 +31,9 @@ def verdicts(result: Result) -> list[Verdict]:
     hides_nothing = result.passed or (others and others[0].passed is False)
     lines = [*others, final] if has_plan and hides_nothing else [final, *others]
     if result.job == "scan" and result.passed and not has_plan:
+        where = f"above {result.options.format}" if result.options.scheme else "in FP32"
         lines.append(
-            Verdict(None, f"Nothing{' else' * bool(_stuck(result))} needs to stay in FP32.")
+            Verdict(None, f"Nothing{' else' * bool(_stuck(result))} needs to stay {where}.")
         )
     lines += [Verdict(gate.verdict, gate.message) for gate in result.gates]
     lines += [Verdict(None, NOISE)] * result.synthetic
@@ -45,15 +48,9 @@ def overall(result: Result) -> Verdict:
             None, f"Only weights were audited in {result.model}: no verdict on {format}."
         )
     if is_all_narrow(result):
-        subject = f"{result.model} all in {format}{_stuck(result)}"
+        subject = _all_narrow(result)
     else:
-        changes = len(result.plan.replacements) if result.plan else 0
-        subject = (
-            f"{result.candidate or f'The {format} plan'}, with {kept_count(result):,} of "
-            f"{count(planned.cost.layers, 'layer')} in FP32"
-            + f" and {count(changes, 'constant')} changed"
-            * bool(changes)
-        )
+        subject = f"{result.candidate or f'The {format} plan'}, with {_contents(result)}"
     failed = ", ".join(gate.name for gate in result.gates if not gate.passed)
     if failed and planned.passed:
         ending = f", but it fails on {failed}"
@@ -65,10 +62,41 @@ def overall(result: Result) -> Verdict:
     return Verdict(result.passed, f"{subject}: {how_far(planned)}{noise}{ending}.")
 
 
+def _all_narrow(result: Result) -> str:
+    """In a scan for products, the layers around them are as the plan has them."""
+    format, scheme = result.options.format, result.options.scheme
+    if scheme is None:
+        return f"{result.model} all in {format}{_stuck(result)}"
+    guards = result.job == "scan" and scheme.base != FP32 and _has_guards(result)
+    base = f"the {scheme.base} plan" if guards else scheme.base
+    return f"{result.model} all in {format} over {base}{_stuck(result)}"
+
+
+def _contents(result: Result) -> str:
+    assert result.planned
+    changes = len(result.plan.replacements) if result.plan else 0
+    kept = f"{kept_count(result):,} of {count(result.planned.cost.layers, 'layer')} in FP32"
+    *parts, last = filter(
+        None,
+        [
+            products.share(result),
+            kept * (result.options.storage != FP32),
+            f"{count(changes, 'constant')} changed" * bool(changes),
+        ],
+    )
+    return f"{', '.join(parts)} and {last}" if parts else last
+
+
 def _stuck(result: Result) -> str:
-    """Own up to the work that is FP32 even with every layer narrow that can be."""
-    share = result.all_narrow.cost.fp32_multiply_adds if result.all_narrow else 0
+    """Own up to the work that stays wider even with every layer narrow that can be."""
+    if not (cost := result.all_narrow and result.all_narrow.cost):
+        return ""
+    share = 1 - cost.quantised_multiply_adds if result.options.scheme else cost.fp32_multiply_adds
     return f", but for {percent(share)} of its multiply-adds" if share >= 0.01 else ""
+
+
+def _has_guards(result: Result) -> bool:
+    return bool(result.plan and (result.plan.keep or result.plan.replacements))
 
 
 def kept_count(result: Result) -> int:
@@ -81,7 +109,7 @@ def is_all_narrow(result: Result) -> bool:
     """Whether what was judged is simply the whole model in the narrow format."""
     if result.job == "check":
         return result.candidate is None
-    return not (result.plan and (result.plan.keep or result.plan.replacements))
+    return not (_has_guards(result) or result.keep_above)
 
 
 def budget_words(max_error: float) -> str:
@@ -104,7 +132,7 @@ def _others(result: Result) -> Iterator[Verdict]:
     format, narrow = result.options.format, result.all_narrow
     if narrow and not is_all_narrow(result):
         budget = f"; {budget_words(narrow.max_error)}" * (result.job == "scan")
-        words = f"{result.model} all in {format}{_stuck(result)}: {how_far(narrow)}{budget}."
+        words = f"{_all_narrow(result)}: {how_far(narrow)}{budget}."
         # Beside a candidate that passes, a FAIL would read as the check's answer.
         yield Verdict(judged(narrow) if result.job == "scan" else None, words)
     for label, outcome in result.alternatives.items():

@@ -144,8 +144,9 @@ class Judge:
 
     def _narrow_share(self, cost: Cost) -> Iterator[Gate]:
         if (limit := self._limits.min_narrow) is not None:
-            multiplies = any(x.multiply_adds for x in self._bench.profile.graph.layers.values())
+            multiplies = self._bench.profile.graph.multiply_adds
             share = 1 - (cost.fp32_multiply_adds if multiplies else cost.fp32_elements)
+            share = cost.quantised_multiply_adds if self._bench.options.scheme else share
             words = (
                 f"narrow share: {percent(share)} of the "
                 f"{'multiply-adds' if multiplies else 'values read and written'}; "

@@ -11,7 +11,7 @@ from precaudit.audit.planning import choose_plan
 from precaudit.audit.sensitivity import Sweep, sweep_layers
 from precaudit.models.plan import Plan
 
-_MARGIN = 0.7  # of each limit, so that the plan holds on other samples too
+GATE_MARGIN = 0.7  # of each limit, so that the plan holds on other samples too
 _ROUNDS = 8
 _LOOSEST_BUDGET = 0.1
 
@@ -29,7 +29,7 @@ def steer(
         sweep = sweep_layers(bench, hazards)
         plan = choose_plan(bench, hazards, overrides, sweep)
         trial = judge.trial(plan, "Verifying a plan")
-        if (load := judge.load(trial)) <= _MARGIN:
+        if (load := judge.load(trial)) <= GATE_MARGIN:
             return bench, sweep, plan
         rounds.append((load, (bench, sweep, plan)))
         if plan.keep >= bench.choices - overrides.narrow:

@@ -25,6 +25,7 @@ from precaudit.models.onnx.candidate_run import (
 )
 from precaudit.models.onnx.control import CONTROL
 from precaudit.models.onnx.fallback import Fallback
+from precaudit.models.onnx.fp8 import find_fp8
 from precaudit.models.onnx.model import OnnxModel
 from precaudit.models.onnx.outputs import tensors_in
 from precaudit.models.onnx.prepare import prepare
@@ -34,11 +35,11 @@ from precaudit.models.onnx.slots import TYPE_CODES
 from precaudit.models.onnx.steps import compile_graph
 from precaudit.models.onnx.write import runtime_objection
 from precaudit.models.plan import Plan
-from precaudit.numerics.formats import FP16, Format
+from precaudit.numerics.formats import FP16, FP32, Format
 
 
 class MixedFile:
-    """The file alone. `format` is the narrow type that it uses most, or None if it has none."""
+    """The file alone. `format` is the 16-bit type that it uses most, or None if it has none."""
 
     def __init__(self, path: Path) -> None:
         self.name = path.name
@@ -49,6 +50,7 @@ class MixedFile:
             raise self.invalid(str(error)) from error
         used = Counter(NARROW[dtype] for dtype in _stated_types(self.model) if dtype in NARROW)
         self.format: Format | None = max(used, key=used.__getitem__, default=None)
+        self.fp8 = find_fp8(self.model, self.format or FP32)
 
     def invalid(self, cause: str) -> InputError:
         return InputError(f"{self.name} is not a valid graph: {cause}. Convert the model again.")
@@ -64,7 +66,9 @@ class OnnxCandidate:
         if missing := sorted(set(self._main.captures) - {*self._main.inputs, *graph.initializers}):
             raise file.invalid(f"it reads {missing[0]!r}, which nothing computes")
         _refuse_opaque_bodies(file)
-        self._typing = Typing(file.name, file.model.opset_imports, stored_tensors(graph))
+        self._typing = Typing(
+            file.name, file.model.opset_imports, stored_tensors(graph), file.fp8.casts
+        )
         self._fallback = Fallback(file.model)
         required = [spec.name for spec in original.inputs if not spec.optional]
         fed = [v.name or "" for v in graph.inputs if v.name in required or not v.is_initializer()]
@@ -82,6 +86,10 @@ class OnnxCandidate:
     @property
     def casts(self) -> Set[str]:
         return self._typing.casts
+
+    @property
+    def quantised(self) -> Set[str]:
+        return self._file.fp8.products
 
     @cached_property
     def objection(self) -> str | None:

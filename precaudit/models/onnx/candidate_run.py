@@ -4,7 +4,7 @@ Types follow the tensors, as in a runtime. What a file declares of its inner val
 consulted, since converters leave that missing or stale.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,10 +19,10 @@ from precaudit.models.onnx.engine import Run
 from precaudit.models.onnx.slots import TYPE_CODES, type_variables
 from precaudit.models.onnx.steps import Block, Step
 from precaudit.models.onnx.work import work_of
-from precaudit.numerics.formats import FORMATS
+from precaudit.numerics.formats import HALVES
 from precaudit.numerics.rounding import flush_subnormals, torch_dtype
 
-NARROW = {torch_dtype(format): format for format in FORMATS.values()}
+NARROW = {torch_dtype(format): format for format in HALVES.values()}
 
 _FLOATS = {torch.float32, *NARROW}
 _CACHE_BYTES = 1 << 30
@@ -43,10 +43,12 @@ def torch_type(code: int) -> torch.dtype | None:
 class Typing:
     """What the runs of one mixed graph share."""
 
-    def __init__(self, name: str, opsets: Mapping[str, int], weights: Mapping[str, Any]) -> None:
+    def __init__(
+        self, name: str, opsets: Mapping[str, int], weights: Mapping[str, Any], fp8_casts: Set[str]
+    ) -> None:
         self.name, self.opsets, self.weights = name, opsets, weights
-        self.narrow: set[str] = set()
-        self.casts: set[str] = set()
+        self.fp8_casts = fp8_casts
+        self.narrow, self.casts = set(fp8_casts), set(fp8_casts)
         self._constants = dict(weights)
         self._results: dict[object, list[torch.dtype | None]] = {}
         self._cache: dict[str, Tensor] = {}
@@ -115,6 +117,7 @@ class TypedRun(Run):
     flush: bool = False
     strict: bool = True
     fp16_sums: bool = False
+    _unquantised: dict[str, Tensor] = field(default_factory=dict)
 
     def enter(self, step: Step, body: Block, inputs: Sequence[Any]) -> list[Any]:
         self._rounded.clear()  # or a trip would return the results of the trip before it
@@ -150,6 +153,12 @@ class TypedRun(Run):
         if step.node.op_type in _CASTS and types[0] and _type_of(inputs[0]):
             self.typing.casts.add(step.name)
             return inputs[:1]
+        if step.name in self.typing.fp8_casts:
+            source = step.inputs[0].tensor
+            if source in self._unquantised:
+                return [self._unquantised[source]]
+            if not self.is_narrow(step.name) and _type_of(inputs[0]):
+                self._unquantised[step.outputs[0].tensor] = inputs[0]
         self.narrow_sums = self.fp16_sums and torch.float16 in types
         return self.compute(step, inputs)
 

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
-import torch
 
 from precaudit.models.graph import Graph
 from precaudit.models.onnx.prepare import Names, all_values
+from precaudit.models.onnx.quantise import Quantiser
 from precaudit.models.onnx.read import bodies
-from precaudit.models.onnx.runtime import to_engine
+from precaudit.models.onnx.runtime import onnx_type, to_engine, to_stored
 from precaudit.models.onnx.slots import SHAPE_READERS, narrow_slots
 from precaudit.models.plan import Plan
-from precaudit.numerics.rounding import torch_dtype
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,8 @@ class _Converter:
     def __init__(self, model: ir.Model, plan: Plan, floats: Set[str], narrow: Set[str]) -> None:
         self._model, self._format = model, plan.format
         self._floats, self._narrow_layers = floats, narrow
-        self._dtype = ir.DataType[plan.format.dtype.upper()]
+        self._dtype = onnx_type(plan.format)
+        self._plan = plan
         self._names = Names(
             [*(v.name for v in all_values(model)), *(n.name for n in model.graph.all_nodes())]
         )
@@ -53,11 +53,24 @@ class _Converter:
 
     def run(self) -> None:
         main = self._model.graph
-        for node in main.all_nodes():
+        operands = [
+            (node, side, scale)
+            for node in main.all_nodes()
+            for side, scale in enumerate(self._plan.quantised.get(node.name or "", ()))
+        ]
+        quantiser = self._plan.scheme and Quantiser(main, self._plan.scheme, self._names)
+        nodes = list(main.all_nodes())
+        for node, side, scale in operands:
+            if quantiser and scale is None:
+                quantiser.weight(node, side)
+        for node in nodes:
             self._type_node(node)
         self._type_outputs(main, narrow=False)
         for value, readers in self._readers.items():
             self._serve(value, readers)
+        for node, side, scale in operands:
+            if quantiser and scale is not None:
+                quantiser.activation(node, side, scale)
         for name, weight in list(main.initializers.items()):
             if not (weight.uses() or weight.is_graph_input() or weight.is_graph_output()):
                 del main.initializers[name]
@@ -134,7 +147,6 @@ class _Converter:
 
     def _narrow_tensor(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         def rounded() -> ir.TensorProtocol:
-            bits = to_engine(tensor.numpy()).to(torch_dtype(self._format)).view(torch.int16)
-            return ir.Tensor(bits.numpy().view(self._dtype.numpy()), self._dtype)
+            return to_stored(to_engine(tensor.numpy()), self._format)
 
         return ir.LazyTensor(rounded, self._dtype, ir.Shape(tensor.shape.numpy()), name=tensor.name)

@@ -1,6 +1,6 @@
 """Run compiled steps on torch, rounding where a plan says that a layer is narrow."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Mapping, Sequence, Set
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +10,13 @@ from torch import Tensor
 
 from precaudit.errors import RunError
 from precaudit.models.narrow_sums import narrow_sums
-from precaudit.models.observer import Call, Observer, Port, Role, Work
+from precaudit.models.observer import Call, Observer, Operand, Port, Role, Work
 from precaudit.models.onnx.control import CONTROL, MAX_TRIPS
 from precaudit.models.onnx.fallback import Fallback
 from precaudit.models.onnx.steps import Block, Step
 from precaudit.models.onnx.work import work_of
+from precaudit.models.operands import fitted
+from precaudit.numerics.scaling import Axes
 
 
 def _is_fp32(value: Any) -> bool:
@@ -45,6 +47,9 @@ class Run:
     rounder: Callable[[str, Tensor], Tensor] = lambda tensor, value: value
     observer: Observer | None = None
     narrow_sums: bool = False
+    weights: Container[str] = ()
+    scales: Mapping[str, Sequence[float | None]] = field(default_factory=dict)  # by layer
+    quantiser: Callable[[str, Tensor, Axes, float | None], Tensor] = lambda _, value, *how: value
     entered: set[int] = field(default_factory=set)  # the ids of the blocks that ran
     _rounded: dict[str, Tensor] = field(default_factory=dict)  # the narrow twins of `values`
     _trips: int = 0
@@ -114,7 +119,10 @@ class Run:
         narrow = self.is_narrow(step.name)
         # Picking commutes with rounding, and a few rows cost less to round than a whole table.
         late = step.role is Role.PICK and step.inputs[0].tensor not in self._rounded
-        inputs = self._read(step, step.inputs, narrow and not late)
+        if step.product:
+            inputs = self._read_product(step, step.product, narrow)
+        else:
+            inputs = self._read(step, step.inputs, narrow and not late)
         results = self.compute(step, inputs)
         exact = narrow and not late and step.role.exact and any(map(_is_fp32, inputs))
         written = self._write(step, step.outputs, results, narrow, exact)
@@ -142,6 +150,21 @@ class Run:
                     value = self.observer.read(step.name, port, value)
             inputs.append(value)
         return inputs
+
+    def _read_product(self, step: Step, pair: Sequence[Axes], narrow: bool) -> list[Any]:
+        """A weight that is quantised is not rounded first: a file stores it in FP8 alone."""
+        scales, inputs = self.scales.get(step.name) if narrow else None, []
+        for side, (port, axes) in enumerate(zip(step.inputs, pair, strict=False)):
+            is_weight = port.tensor in self.weights
+            (value,) = self._read(step, [port], narrow and not (scales and is_weight))
+            if _is_fp32(value):
+                operand = Operand(step.name, side, fitted(axes, value.ndim), is_weight)
+                if self.observer:
+                    value = self.observer.multiply(operand, value)
+                if scales:
+                    value = self.quantiser(port.tensor, value, operand.axes, scales[side])
+            inputs.append(value)
+        return inputs + self._read(step, step.inputs[2:], narrow)
 
     def _write(
         self, step: Step, ports: Sequence[Port], results: Sequence[Any], narrow: bool, exact: bool

@@ -17,7 +17,7 @@ from precaudit.models.observer import Observer
 from precaudit.models.onnx.convert import convert
 from precaudit.models.onnx.crosscheck import CHECKED_RUNS, TOLERANCE, gap, runtime_results
 from precaudit.models.onnx.engine import Run
-from precaudit.models.onnx.opset import raise_opset, useful_opsets
+from precaudit.models.onnx.opset import FP8_OPSET, raise_opset, useful_opsets
 from precaudit.models.onnx.pins import find_pins
 from precaudit.models.onnx.prepare import prepare
 from precaudit.models.onnx.program import Program
@@ -30,10 +30,10 @@ from precaudit.numerics.formats import Format
 _SCOPES = "pkg.torch.onnx.name_scopes"
 
 
-def load(path: Path, format: Format) -> "OnnxModel":
-    """Open an ONNX file, to be run in FP32 or under plans for `format`."""
+def load(path: Path, format: Format, has_fp8: bool = False) -> "OnnxModel":
+    """Open an ONNX file, to be run in FP32 or under plans for `format`, and for FP8 below it."""
     model, files = read_model(path)
-    return OnnxModel(model, format, path.name, files)
+    return OnnxModel(model, format, path.name, files, has_fp8)
 
 
 class OnnxModel:
@@ -41,7 +41,14 @@ class OnnxModel:
 
     unrunnable = None
 
-    def __init__(self, model: ir.Model, format: Format, name: str, files: Sequence[Path]) -> None:
+    def __init__(
+        self,
+        model: ir.Model,
+        format: Format,
+        name: str,
+        files: Sequence[Path],
+        has_fp8: bool = False,
+    ) -> None:
         self.name, self.files, self._format = name, files, format
         self.folder = files[0].parent if files else None
         try:
@@ -51,7 +58,8 @@ class OnnxModel:
         self.inputs: Sequence[Input] = [_describe(value) for value in model.graph.inputs]
         self._widening = widen(model)
         self._original = model
-        self._opsets, self._obstacle = useful_opsets(model, format), ""
+        self._opsets, self._obstacle = useful_opsets(model, format, has_fp8), ""
+        self._has_fp8 = has_fp8
         self._program = self._next_program()
         known = {*self._program.main.inputs, *self._program.model.graph.initializers}
         if missing := sorted(set(self._program.main.captures) - known):
@@ -115,9 +123,11 @@ class OnnxModel:
 
     def _give_up_opset(self, opset: int, error: PrecauditError) -> None:
         cause = str(error) if isinstance(error, RunError) else "the outputs change"
+        limit = f"Some layers stay in FP32, as they take {self._format} only"
+        if self._has_fp8 and opset == FP8_OPSET:
+            limit = "No FP8 model can be written, as ONNX has FP8 only"
         self._obstacle = (
-            f"Some layers stay in FP32, as they take {self._format} only from opset {opset}, and "
-            f"there {cause.splitlines()[0].rstrip('.')}."
+            f"{limit} from opset {opset}, and there {cause.splitlines()[0].rstrip('.')}."
         )
 
     def _crosscheck(self, batch: Batch) -> float:
@@ -145,7 +155,8 @@ class OnnxModel:
                 "their stored weights in FP32; scan the FP32 original to count their rounding too."
             )
         if (opset := self._program.model.opset_imports[""]) != self._original.opset_imports[""]:
-            notes.append(f"The opset is raised to {opset}, which {self._format} needs.")
+            reason = "FP8" if self._has_fp8 and opset == FP8_OPSET else self._format
+            notes.append(f"The opset is raised to {opset}, which {reason} needs.")
         return notes
 
     def run(
@@ -185,7 +196,14 @@ class OnnxModel:
     def alternatives(self) -> Mapping[str, Plan]:
         return {}
 
+    @property
+    def unwritable(self) -> str | None:
+        is_too_old = self._has_fp8 and self._program.model.opset_imports[""] < FP8_OPSET
+        return f"{self._obstacle} Export it at a later opset." if is_too_old else None
+
     def write(self, path: Path, plan: Plan, graph: Graph) -> None:
+        if self.unwritable:  # which may have shown only when the raised model ran
+            raise InputError(self.unwritable)
         self._program.release()
         mixed = convert(self._program.model, plan, graph)
         check_loads(mixed, self._original)

@@ -9,17 +9,19 @@ from precaudit.errors import RunError
 from precaudit.models.onnx.prepare import prepare
 from precaudit.models.onnx.runtime import Skeleton
 from precaudit.models.onnx.slots import narrow_slots
-from precaudit.numerics.formats import FP16, Format
+from precaudit.numerics.formats import BF16, FP16, Format
 
 # The last opset to give many operators BF16: convolution, pooling, Sin and Cos among them.
 _HIGHEST = 22
+FP8_OPSET = 19
 
 
-def useful_opsets(model: ir.Model, format: Format) -> list[int]:
+def useful_opsets(model: ir.Model, format: Format, has_fp8: bool) -> list[int]:
     """List the opsets at which more of the model's nodes take `format`, the highest first."""
-    current = model.opset_imports[""]
-    nodes = () if format == FP16 else model.graph.all_nodes()
-    return sorted({_opset_needed(n, current, format) for n in nodes} - {current}, reverse=True)
+    current, least = model.opset_imports[""], FP8_OPSET if has_fp8 else 0
+    nodes = model.graph.all_nodes() if format == BF16 else ()
+    needs = {current, *(_opset_needed(node, current, format) for node in nodes)}
+    return sorted({max(need, least) for need in needs} - {current}, reverse=True)
 
 
 def raise_opset(model: ir.Model, target: int) -> ir.Model:

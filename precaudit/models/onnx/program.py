@@ -1,6 +1,6 @@
 """A prepared graph with its steps and weights, ready to run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
@@ -19,6 +19,8 @@ from precaudit.models.onnx.steps import compile_graph
 from precaudit.models.plan import Plan
 from precaudit.numerics.formats import Format
 from precaudit.numerics.rounding import round_to
+from precaudit.numerics.scaling import Axes, quantise
+from precaudit.numerics.scheme import Scheme
 
 _CACHE_BYTES = 1 << 30
 
@@ -32,7 +34,7 @@ class Program:
         self.entered: set[int] = set()
         self.fallback = Fallback(model)
         self._stored = stored_tensors(model.graph)
-        self._rounded: dict[str, tuple[tuple[Format, bool], Tensor]] = {}
+        self._rounded: dict[str, tuple[object, Tensor]] = {}
 
     @cached_property
     def weights(self) -> dict[str, Weight]:
@@ -58,6 +60,7 @@ class Program:
         values |= self._stored
         values |= {name: to_engine(value) for name, value in feed.items()}
         run = kind(values, self.fallback, observer=observer, entered=self.entered)
+        run.weights = self.weights
         if observer and torch.is_grad_enabled():  # a backward pass keeps every activation
             self.release()
         if plan:
@@ -66,6 +69,9 @@ class Program:
             run.is_narrow = lambda layer: layer not in plan.keep
             run.narrow_sums = plan.narrow_sums
             run.rounder = partial(self._round, plan.format, flush)
+            if plan.scheme:
+                run.scales = dict(plan.products)
+                run.quantiser = partial(self._quantise, plan.scheme, flush)
         return run
 
     def release(self) -> None:
@@ -87,12 +93,20 @@ class Program:
         return outputs
 
     def _round(self, format: Format, flush: bool, name: str, value: Tensor) -> Tensor:
-        """Round a tensor, and remember it if it is a weight, up to a limit on memory."""
+        return self._remember(name, value, round_to, format, flush)
+
+    def _quantise(self, scheme: Scheme, flush: bool, name: str, value: Tensor, *how: Any) -> Tensor:
+        return self._remember(name, value, _quantised, scheme, flush, *how)
+
+    def _remember(
+        self, name: str, value: Tensor, convert: Callable[..., Tensor], *how: object
+    ) -> Tensor:
+        """Convert a tensor, and keep the result if it is a weight, up to a limit on memory."""
         if name not in self._cacheable or self._stored[name] is not value:
-            return round_to(value, format, flush)
-        if name not in self._rounded or self._rounded[name][0] != (format, flush):
+            return convert(value, *how)
+        if name not in self._rounded or self._rounded[name][0] != how:
             self._rounded.pop(name, None)  # first, so that its pages are used again
-            self._rounded[name] = (format, flush), round_to(value, format, flush)
+            self._rounded[name] = how, convert(value, *how)
         return self._rounded[name][1]
 
     @cached_property
@@ -101,3 +115,9 @@ class Program:
         return {
             name for name, total in zip(self.weights, totals, strict=True) if total <= _CACHE_BYTES
         }
+
+
+def _quantised(
+    value: Tensor, scheme: Scheme, flush: bool, axes: Axes, scale: float | None
+) -> Tensor:
+    return round_to(quantise(value, scheme, axes, scale), scheme.base, flush)

@@ -13,6 +13,8 @@ import torch
 from numpy.typing import NDArray
 
 from precaudit.errors import RunError
+from precaudit.numerics.formats import Format
+from precaudit.numerics.rounding import torch_dtype
 
 _LARGE = 1 << 16  # elements: shapes and the constants that fusions look at are far smaller
 
@@ -60,6 +62,16 @@ def to_engine(value: Any) -> Any:
         return _exotic_value(ir.Tensor(array))
     with warnings.catch_warnings(action="ignore"):  # read-only is fine: nothing writes to inputs
         return torch.from_numpy(array.view(array.dtype.name))  # torch refuses some C aliases
+
+
+def onnx_type(format: Format) -> ir.DataType:
+    return ir.tensor_adapters.from_torch_dtype(torch_dtype(format))
+
+
+def to_stored(values: torch.Tensor, format: Format) -> ir.TensorProtocol:
+    """Return FP32 values as a tensor of a file, rounded to `format`."""
+    bits = values.to(torch_dtype(format)).view(getattr(torch, f"int{format.bits}"))
+    return ir.Tensor(bits.numpy(force=True).view(onnx_type(format).numpy()), onnx_type(format))
 
 
 def stored_tensors(graph: ir.Graph) -> dict[str, Any]:

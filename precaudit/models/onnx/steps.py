@@ -8,9 +8,11 @@ import onnx_ir as ir
 
 from precaudit.models.observer import Port, Role
 from precaudit.models.onnx.operators import Lowering, bind
+from precaudit.models.onnx.products import product_axes
 from precaudit.models.onnx.roles import role_of
 from precaudit.models.onnx.runtime import to_engine
 from precaudit.models.onnx.slots import SHAPE_READERS, narrow_slots
+from precaudit.models.operands import Pair
 from precaudit.numerics.formats import Format
 
 
@@ -29,6 +31,7 @@ class Step:
     reads_values: bool
     layers: frozenset[str]  # its own name and those in its bodies
     captures: tuple[str, ...]  # the outer values that its bodies read
+    product: Pair | None
     last_uses: tuple[str, ...] = ()  # the values that no later step needs
 
     @property
@@ -87,6 +90,7 @@ def _compile_node(node: ir.Node, opsets: Mapping[str, int], format: Format) -> S
         reads_values=node.op_type not in SHAPE_READERS,
         layers=frozenset([node.name or "", *inner]),
         captures=tuple(dict.fromkeys(name for body in bodies.values() for name in body.captures)),
+        product=product_axes(node),
     )
 
 

@@ -5,6 +5,7 @@ Everything here must stay traceable by torch.compile.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -14,7 +15,9 @@ from torch.overrides import TorchFunctionMode
 from precaudit.models.pytorch.names import INPUT, constant_of, layer_name
 from precaudit.models.pytorch.nests import floats_in, map_floats, map_settings, retype
 from precaudit.models.pytorch.operators import CASTS, COMPOSITES, TRANSPARENT, destination, operator
+from precaudit.models.pytorch.products import map_operands
 from precaudit.models.pytorch.rules import Rules
+from precaudit.numerics.scaling import Axes, quantise
 
 Function: TypeAlias = Callable[..., Any]
 Args: TypeAlias = tuple[Any, ...]
@@ -86,6 +89,8 @@ class Imposer(TorchFunctionMode):
         if layer in rules.with_limit:
             dtype = torch.float32 if is_kept else rules.dtype
             args, kwargs = map_settings(lambda x: self._limit(x, dtype), args, kwargs)
+        if layer in rules.quantised:
+            args, kwargs = map_operands(partial(self._quantised, layer), op, args, kwargs)
         if is_kept:
             result = self.run_wide(op, func, args, kwargs)
         elif op == INPUT:
@@ -141,6 +146,12 @@ class Imposer(TorchFunctionMode):
         if target is None or written is None or written.dtype == target.dtype:
             return result
         return target.copy_(written)
+
+    def _quantised(self, layer: str, side: int, axes: Axes, operand: Tensor) -> Tensor:
+        scheme, scales = self.rules.scheme, self.rules.quantised[layer]
+        assert scheme
+        values = self.narrowed(operand).detach().float()
+        return self.narrowed(quantise(values, scheme, axes, scales[side]))
 
     def _replaced(self, layer: str, value: Any) -> Any:
         if is_number(value):

@@ -1,14 +1,16 @@
 """A plan, spelled out for one model: what each layer and each weight does."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from precaudit.models.plan import Plan, Replacement, Wire
 from precaudit.models.pytorch.names import limit_of, series_of
+from precaudit.numerics.formats import FP32
 from precaudit.numerics.rounding import torch_dtype
+from precaudit.numerics.scheme import Scheme
 
 
 @dataclass(frozen=True)
@@ -25,20 +27,25 @@ class Rules:
     kept_series: frozenset[str] = frozenset()
     replacements: tuple[Replacement, ...] = ()
     narrow_sums: bool = False
+    scheme: Scheme | None = None
+    quantised: Mapping[str, tuple[float | None, float | None]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, plan: Plan, wiring: Iterable[Wire]) -> "Rules":
         """A plan that keeps nothing casts nothing either: it is exactly `model.half()`."""
-        wires = list(wiring) if plan.keep else []
+        keep = frozenset() if plan.format == FP32 else plan.keep
+        wires = list(wiring) if keep else []
         return cls(
             torch_dtype(plan.format),
-            plan.keep,
-            frozenset(w.layer for w in wires if w.casts and w.layer not in plan.keep),
-            frozenset(need for w in wires if w.layer in plan.keep for need in w.needs),
+            keep,
+            frozenset(w.layer for w in wires if w.casts and w.layer not in keep),
+            frozenset(need for w in wires if w.layer in keep for need in w.needs),
             frozenset(w.layer for w in wires if limit_of(w.layer) in w.needs),
-            frozenset(map(series_of, plan.keep)),
+            frozenset(map(series_of, keep)),
             plan.replacements,
             plan.narrow_sums,
+            plan.scheme,
+            plan.quantised,
         )
 
     def keeps(self, layer: str) -> bool:

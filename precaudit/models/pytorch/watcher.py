@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from precaudit.models.observer import Call, Observer, Port, Work
+from precaudit.models.observer import Call, Observer, Operand, Port, Work
 from precaudit.models.pytorch.backward import Differentiable
 from precaudit.models.pytorch.constants import (
     extreme_number,
@@ -21,10 +22,12 @@ from precaudit.models.pytorch.ledger import Ledger
 from precaudit.models.pytorch.names import INPUT, constant_of, limit_of
 from precaudit.models.pytorch.nests import floats_in, map_floats, tensors_in
 from precaudit.models.pytorch.operators import CASTS, NUMBER_READERS, destination, role_of
+from precaudit.models.pytorch.products import map_operands
 from precaudit.models.pytorch.rules import Rules
 from precaudit.models.pytorch.survey import numbers_in
 from precaudit.models.pytorch.work import work_of
 from precaudit.numerics.formats import Format
+from precaudit.numerics.scaling import Axes
 
 
 @dataclass
@@ -59,6 +62,7 @@ class Watcher(Differentiable):
         kind = type(observer)
         is_curious = kind.read is not Observer.read or kind.ran is not Observer.ran
         self._shows_calls = is_curious or rules.dtype == torch.float32
+        self._shows_operands = kind.multiply is not Observer.multiply
         self._memories: MutableMapping[Tensor, _Memory] = WeakIdKeyDictionary()
         for name, weight in weights.items():
             self._memories[weight] = _Memory(name, name)
@@ -113,7 +117,12 @@ class Watcher(Differentiable):
                 return seen.clone()
             return seen
 
+        weights: dict[int, bool] = {}
+        if self._shows_operands:
+            map_operands(partial(self._find_weight, weights), op, args, kwargs)
         args, kwargs = map_floats(show_input, args), map_floats(show_input, kwargs)
+        if weights:
+            args, kwargs = map_operands(partial(self._multiply, layer, weights), op, args, kwargs)
         result = super().perform(layer, op, func, args, kwargs)
         written = result if target is None else destination(op, args, kwargs)
         if not floats_in(written) and not (read and (tensors_in(result) or op in NUMBER_READERS)):
@@ -153,6 +162,17 @@ class Watcher(Differentiable):
             self._note(call, target, result, has_limit)
             self._observer.ran(call)
         return result
+
+    def _find_weight(self, found: dict[int, bool], side: int, axes: Axes, tensor: Tensor) -> Tensor:
+        found[side] = tensor in self._memories and self._memories[tensor].maker in self._weights
+        return tensor
+
+    def _multiply(
+        self, layer: str, weights: Mapping[int, bool], side: int, axes: Axes, tensor: Tensor
+    ) -> Tensor:
+        if tensor.dtype != torch.float32 or tensor.layout is not torch.strided:
+            return tensor
+        return self._observer.multiply(Operand(layer, side, axes, weights[side]), tensor)
 
     def _meet(self, layer: str) -> None:
         if layer not in self._ledger.survey and layer not in self._ledger.seen and self._survey:

@@ -1,0 +1,122 @@
+"""Find the most multiply-adds that can be quantised within the budget. Estimates only steer.
+
+The squared errors of products add up, so the choice is a knapsack: take them by their error per
+multiply-add until an allowance is spent. Measured runs set the allowance.
+"""
+
+import math
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+
+import numpy as np
+
+from precaudit.audit.bench import Bench
+from precaudit.audit.cost import price
+from precaudit.audit.gates.judge import Judge
+from precaudit.audit.gates.steering import GATE_MARGIN
+from precaudit.audit.measurement import Measurement
+from precaudit.audit.planning import verify
+from precaudit.audit.result import FrontierPoint
+from precaudit.audit.sensitivity import Sensitivity
+from precaudit.models.plan import Plan
+
+_AIM, _CLOSE_ENOUGH = 0.98, 0.94  # of the margin
+_ATTEMPTS, _REFINEMENTS = 12, 2
+_SHARES = (0.25, 0.5, 0.75, 0.9, 1.0)
+
+
+@dataclass
+class Search:
+    """Chooses among the products of `full`, which has them all. The `required` are always taken."""
+
+    bench: Bench
+    judge: Judge
+    full: Plan
+    sensitivities: Mapping[str, Sensitivity]
+    required: Set[str]
+    _measured: dict[float, Measurement] = field(default_factory=dict)  # by what was spent
+
+    def __post_init__(self) -> None:
+        layers = self.bench.profile.graph.layers
+        free = [name for name in self.full.quantised if name not in self.required]
+        self._prices = {name: self.sensitivities[name].error ** 2 for name in free}
+        self._order = sorted(free, key=lambda x: self._prices[x] / max(layers[x].multiply_adds, 1))
+        self._total = sum(filter(math.isfinite, self._prices.values()))
+
+    def best(self) -> Plan | None:
+        """Return the plan within the margin that has the most, or None if even the least misses."""
+        plan, found = self.full, None
+        low, high = (0.0, 0.0), (self._total, math.inf)  # what was spent, and its squared strain
+        tried, since = set[Plan](), 0
+        while plan not in tried and len(tried) < _ATTEMPTS and since <= _REFINEMENTS:
+            tried.add(plan)
+            strain, spent = self._strain(plan), min(self._spent(plan), self._total)
+            if strain > 1:
+                high = spent, strain**2
+            elif plan == self.full or strain >= _CLOSE_ENOUGH:
+                return plan
+            else:
+                low, found = (spent, strain**2), plan
+            since += found is not None
+            plan = self._within(_between(low, high, len(tried)))
+        return found or (self.least() if self._strain(self.least()) <= 1 else None)
+
+    def least(self) -> Plan:
+        return self._within(-1)
+
+    def frontier(self) -> tuple[FrontierPoint, ...]:
+        """Estimate the error at rising shares of the work, between the plans that were measured."""
+        known = {0.0: 0.0} | {k: m.error**2 for k, m in self._measured.items() if not m.faults}
+        if len(known) < 2:
+            return ()
+        spends, errors = zip(*sorted(known.items()), strict=True)
+        yardstick = self._measured[spends[-1]]
+        stretch = yardstick.emphasis / yardstick.margin
+        graph = self.bench.profile.graph
+        work = [0, *accumulate(graph.layers[name].multiply_adds for name in self._order)]
+        points = []
+        for count in sorted({int(np.searchsorted(work, share * work[-1])) for share in _SHARES}):
+            plan = self._taking({*self._order[:count]})
+            if (spent := self._spent(plan)) <= spends[-1]:
+                error = math.sqrt(np.interp(spent, spends, np.maximum.accumulate(errors)))
+                points.append(
+                    FrontierPoint(error * stretch, error, len(plan.keep), price(graph, plan))
+                )
+        return tuple(points)
+
+    def _strain(self, plan: Plan) -> float:
+        """Measure the share of its margin that the budget or the tightest gate takes."""
+        measurement = verify(self.bench, plan)[1]
+        self._measured[self._spent(plan)] = measurement
+        strain = self.bench.load(measurement) / measurement.margin
+        if strain > 1:
+            return strain
+        return max(
+            strain, self.judge.load(self.judge.trial(plan, "Verifying a plan")) / GATE_MARGIN
+        )
+
+    def _spent(self, plan: Plan) -> float:
+        return sum(self._prices.get(name, 0.0) for name in plan.quantised)
+
+    def _within(self, allowance: float) -> Plan:
+        taken = set()
+        for name in self._order:
+            if self._prices[name] <= allowance:
+                allowance -= self._prices[name]
+                taken.add(name)
+        return self._taking(taken)
+
+    def _taking(self, taken: Set[str]) -> Plan:
+        wanted = taken | self.required
+        return replace(
+            self.full, products=tuple(p for p in self.full.products if p.layer in wanted)
+        )
+
+
+def _between(low: tuple[float, float], high: tuple[float, float], tries: int) -> float:
+    """Interpolate the allowance that just holds. A fault has no slope, and a gate may lack one."""
+    if not math.isfinite(high[1]):
+        return high[0] * (1 + 1e-9) if tries == 1 else low[0] + (high[0] - low[0]) / 4
+    share = (_AIM**2 - low[1]) / (high[1] - low[1])
+    return low[0] + (high[0] - low[0]) * (min(share, 0.5) if tries > 4 else share)
