@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components, maximum_flow
 
 from precaudit.audit.cost import cast_seconds, has_fp32_end, layer_seconds
-from precaudit.audit.gradients import Estimates, Site
+from precaudit.audit.estimates import Estimates, Site
 from precaudit.models.graph import Edge, Graph
 from precaudit.models.observer import Port
 

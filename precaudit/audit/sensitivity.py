@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from precaudit.audit.bench import Bench
 from precaudit.audit.bisection import Bisector, Trial, split
 from precaudit.audit.cut import Frontier
-from precaudit.audit.gradients import Estimates, Site, estimate
+from precaudit.audit.estimates import Estimates, Site, estimate
 from precaudit.audit.hazards.hazard import Hazard, kept_by, replacements_of
 from precaudit.models.graph import Layer, reach
 from precaudit.models.observer import Role
