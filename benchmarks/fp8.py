@@ -7,10 +7,12 @@ every term of the budget, with the margin, and with subnormals kept and flushed.
 """
 
 import argparse
+import math
 import tempfile
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -40,49 +42,49 @@ def top_k(model, calib, ranked, budget):
     loaded = load_model(model, options, None, False)
     order = sorted(ranked.plan.products, key=lambda each: -ranked.layer(each.layer).sensitivity)
     plans = (replace(ranked.plan, products=tuple(order[k:])) for k in range(1, len(order) + 1))
-    with read(calib, loaded.inputs, DataOptions(), None, False) as data:
-        with closing(Reference(loaded, data)) as reference:
-            profile = profile_model(loaded, data, reference, options, silent, brief=True)
-            bench = Bench(loaded, data, reference, profile, options, silent)
-            start, plan = time.perf_counter(), next(plans)
-            while (error := bench.measure(plan, False, "").error) > budget:
-                plan = next(plans)
-            share = price(profile.graph, plan).quantised_multiply_adds
-            yield share, error, time.perf_counter() - start
-            while bench.load(worst := verify(bench, plan)[1]) > worst.margin:
-                plan = next(plans)
-            share = price(profile.graph, plan).quantised_multiply_adds
-            yield share, worst.error, time.perf_counter() - start
+    with (
+        read(calib, loaded.inputs, DataOptions(), None, False) as data,
+        closing(Reference(loaded, data)) as reference,
+    ):
+        profile = profile_model(loaded, data, reference, options, silent, brief=True)
+        bench = Bench(loaded, data, reference, profile, options, silent)
+        start, plan = time.perf_counter(), next(plans)
+        while (error := bench.measure(plan, False, "").error) > budget:
+            plan = next(plans)
+        share = price(profile.graph, plan).quantised_multiply_adds
+        yield share, error, time.perf_counter() - start
+        while bench.load(worst := verify(bench, plan)[1]) > worst.margin:
+            plan = next(plans)
+        share = price(profile.graph, plan).quantised_multiply_adds
+        yield share, worst.error, time.perf_counter() - start
 
 
-def main(folders, format):
-    mixed = Path(tempfile.mkdtemp(), "mixed.onnx")
-    for folder in folders:
-        model, calib = folder / "model.onnx", folder / "calib"
+def compare(folder, format, mixed):
+    model, calib = folder / "model.onnx", folder / "calib"
 
-        def report(label, result):
-            same, other = (judge(model, mixed, folder / x)["error"] for x in ("calib", "holdout"))
-            share, error = result.planned.cost.quantised_multiply_adds, result.planned.error
-            print(f"{folder.name} {label}: {share:.1%} in FP8, {error:.2%} off;", end=" ")
-            print(f"referee {same:.2%}, held out {other:.2%}", flush=True)
+    def report(label, result):
+        same, other = (judge(model, mixed, folder / x)["error"] for x in ("calib", "holdout"))
+        share, error = result.planned.cost.quantised_multiply_adds, result.planned.error
+        print(f"{folder.name} {label}: {share:.1%} in FP8, {error:.2%} off;", end=" ")
+        print(f"referee {same:.2%}, held out {other:.2%}", flush=True)
 
-        lifted = {"format": format, "max_error": float("inf")}
-        report("all FP8", precaudit.scan(model, calib, output=mixed, **lifted))
-        ranked, ranking = timed(precaudit.scan, model, calib, sweep="exact", **lifted)
-        budget = ranked.all_narrow.error / 2
-        ours, seconds = timed(
-            precaudit.scan, model, calib, format=format, max_error=budget, output=mixed
-        )
-        report(f"plan in {seconds:.0f} s", ours)
-        rows = top_k(model, calib, ranked, budget)
-        for rule, (share, error, search) in zip(("plain", "a scan's"), rows, strict=True):
-            print(f"{folder.name} top k, {rule} rule, in {ranking:.0f} + {search:.0f} s:", end=" ")
-            print(f"{share:.1%} in FP8, {error:.2%} off", flush=True)
-    mixed.unlink(missing_ok=True)
+    scan = partial(precaudit.scan, model, calib, format=format)
+    report("all FP8", scan(max_error=math.inf, output=mixed))
+    ranked, ranking = timed(scan, max_error=math.inf, sweep="exact")
+    budget = ranked.all_narrow.error / 2
+    ours, seconds = timed(scan, max_error=budget, output=mixed)
+    report(f"plan in {seconds:.1f} s", ours)
+    rows = top_k(model, calib, ranked, budget)
+    for rule, (share, error, search) in zip(("plain", "a scan's"), rows, strict=True):
+        print(f"{folder.name} top k, {rule} rule, in {ranking:.1f} + {search:.1f} s:", end=" ")
+        print(f"{share:.1%} in FP8, {error:.2%} off", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--format", default="fp8-e4m3")
-    main(**vars(parser.parse_args()))
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for each in given.folders:
+            compare(each, given.format, Path(scratch, "mixed.onnx"))

@@ -149,7 +149,7 @@ class Imposer(TorchFunctionMode):
 
     def _quantised(self, layer: str, side: int, axes: Axes, operand: Tensor) -> Tensor:
         scheme, scales = self.rules.scheme, self.rules.quantised[layer]
-        assert scheme
+        assert scheme is not None
         values = self.narrowed(operand).detach().float()
         return self.narrowed(quantise(values, scheme, axes, scales[side]))
 
