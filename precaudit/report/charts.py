@@ -1,19 +1,19 @@
 """The HTML report's charts. A column that stands for several layers shows the worst of them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import TypeVar
 
 from precaudit.audit.finding import number
-from precaudit.audit.result import LayerResult, Result, WeightResult
+from precaudit.audit.result import LayerResult, Result
 from precaudit.numerics.formats import Format
 from precaudit.report.drawing import Chart, Label, Scale
-from precaudit.report.records import exponents
+from precaudit.report.records import Summarised, exponents
 from precaudit.report.tables import outcomes
 
-_Tensor = TypeVar("_Tensor", LayerResult, WeightResult)
+_Tensor = TypeVar("_Tensor", bound=Summarised)
 
 _WIDTH, _MARGIN, _MOST_COLUMNS = 1040, 96, 400
 _FP16_VIEW = (-28, 19)  # exponents, a little beyond its limits
@@ -21,10 +21,11 @@ _FILL = 2.0**48  # a mask of this size would leave the chart no room for the res
 _SHADES = (0.25, 0.1, 0.03, 0.003, 0)  # the least share of a tensor for each
 
 
-def ranges(result: Result, tensors: Sequence[_Tensor], height: int) -> Chart:
+def ranges(
+    format: Format, tensors: Sequence[_Tensor], height: int, kept: Collection[str] = ()
+) -> Chart:
     """Each tensor's histogram of exponents as a column, against the bands of the format."""
     chart = Chart(_WIDTH, height, _MARGIN)
-    format: Format = result.options.storage
     peaks = [math.log2(p) for each in tensors if 1 / _FILL < (p := each.statistics.peak) < _FILL]
     low = min(_FP16_VIEW[0], math.floor(min(peaks, default=0)) - 4)
     high = max(_FP16_VIEW[1], math.ceil(max(peaks, default=0)) + 2)
@@ -39,7 +40,7 @@ def ranges(result: Result, tensors: Sequence[_Tensor], height: int) -> Chart:
             chart.y_tick(y(exponent), f"1e{decade}" if decade else "1")
 
     bands = _bands(format)[::-1]
-    for left, right, group in _columns(chart, result, tensors):
+    for left, right, group in _columns(chart, tensors, kept):
         shares: dict[int, float] = {}
         for seen in (each.statistics for each in group):
             for power, amount in exponents(seen).items():
@@ -62,7 +63,7 @@ def errors(result: Result) -> Chart | None:
         return None
     chart = Chart(_WIDTH, 250, _MARGIN)
     y = _error_axis(chart, result, values)
-    columns = list(_columns(chart, result, result.layers))
+    columns = list(_columns(chart, result.layers, result.keep_fp32))
     for style, field in series.items():
         points = []
         for left, right, group in columns:
@@ -79,7 +80,7 @@ def sensitivities(result: Result) -> Chart | None:
         return None
     chart = Chart(_WIDTH, 220, _MARGIN)
     y = _error_axis(chart, result, values)
-    for left, right, group in _columns(chart, result, result.layers):
+    for left, right, group in _columns(chart, result.layers, result.keep_fp32):
         worst = min(group, key=lambda layer: y(layer.sensitivity or 0))
         style = "measured" if worst.sensitivity_measured else "estimated"
         gap = 0.15 * (right - left) * (right - left > 4)
@@ -135,14 +136,14 @@ def _error_axis(chart: Chart, result: Result, values: Sequence[float]) -> Scale:
 
 
 def _columns(
-    chart: Chart, result: Result, tensors: Sequence[_Tensor]
+    chart: Chart, tensors: Sequence[_Tensor], kept: Collection[str]
 ) -> Iterator[tuple[float, float, Sequence[_Tensor]]]:
     """Lay tensors along the chart in the order that they run, and mark the kept ones below."""
     chart.columns = min(len(tensors), _MOST_COLUMNS)
     x = Scale(0, len(tensors), chart.left, chart.right)
     for tick in x.ticks(least_step=1):
         chart.x_tick(x(tick), f"{tick:,.0f}")
-    kept = set(result.keep_fp32)
+    kept = set(kept)
     for start, end in pairwise(len(tensors) * k // chart.columns for k in range(chart.columns + 1)):
         group = tensors[start:end]
         if any(isinstance(each, LayerResult) and each.name in kept for each in group):

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from precaudit.audit.result import LayerResult, Result, WeightResult
 from precaudit.report import facts
@@ -11,16 +11,11 @@ from precaudit.report.text import printable
 
 
 def render(result: Result) -> str:
-    """Every row ends with the job's own columns, so that files can be joined end to end."""
-    origins = facts.origins(result)
     job = {
         "model": result.model,
         "candidate": result.candidate,
         "format": result.options.format.name,
         "passed": result.passed,
-        "versions": origins.versions,
-        "options": origins.options,
-        "inputs": ", ".join(f"{name} {sha256}" for name, sha256 in origins.hashes),
     }
     reasons, kinds = facts.reasons(result), facts.kinds(result)
     tensors: Sequence[LayerResult | WeightResult] = result.layers or result.weights
@@ -28,6 +23,15 @@ def render(result: Result) -> str:
     for tensor in tensors:
         layer = tensor.layer if isinstance(tensor, WeightResult) else tensor.name
         rows.append(record(tensor) | {"kept_for": reasons.get(layer), "findings": kinds.get(layer)})
+    return sheet(rows, job, facts.origins(result))
+
+
+def sheet(
+    rows: Sequence[Mapping[str, object]], job: Mapping[str, object], origins: facts.Origins
+) -> str:
+    """Every row ends with the job's own columns, so that files can be joined end to end."""
+    inputs = ", ".join(f"{name} {sha256}" for name, sha256 in origins.hashes)
+    job = {**job, "versions": origins.versions, "options": origins.options, "inputs": inputs}
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     columns = list(dict.fromkeys(name for row in rows for name in row)) or ["name"]

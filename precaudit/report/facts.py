@@ -1,7 +1,7 @@
 """What a result says beside its verdict, as short labelled lines of plain text."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from precaudit.audit.finding import Finding, count, number
@@ -155,8 +155,11 @@ class Origins(NamedTuple):
 
 
 def origins(result: Result) -> Origins:
-    provenance = result.provenance or Provenance({}, {}, ())
-    given = {name: value for name, value in settings(result).items() if value not in (None, ())}
+    return origins_of(result.provenance or Provenance({}, {}, ()), settings(result))
+
+
+def origins_of(provenance: Provenance, options: Mapping[str, object]) -> Origins:
+    given = {name: value for name, value in options.items() if value not in (None, ())}
     return Origins(
         ", ".join(f"{name} {version}" for name, version in provenance.versions.items()),
         ", ".join(f"{name}={value}" for name, value in given.items()),

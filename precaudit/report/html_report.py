@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from precaudit.audit.finding import count
@@ -65,18 +65,14 @@ class Tile(NamedTuple):
 
 
 def render(result: Result) -> str:
-    behaviour = asset("report.js")
     found = exports(result)
-    return fill(
+    return page(
         "report.html",
         result=result,
-        style=asset("report.css"),
-        behaviour=behaviour,
-        behaviour_hash=_base64(hashlib.sha256(behaviour.encode()).digest()),
-        labels=LABELS,
         verdicts=verdicts(result),
         tiles=list(_tiles(result)),
         findings=[(finding, place(result, finding.layers, 130)) for finding in result.findings],
+        origins=facts.origins(result),
         facts=facts,
         tables=tables,
         charts=charts,
@@ -93,6 +89,19 @@ def render(result: Result) -> str:
             "products": _grid(result, [x for x in result.layers if x.product], _PRODUCT_COLUMNS),
             "weights": _grid(result, result.weights, _COLUMNS),
         },
+    )
+
+
+def page(template: str, **values: object) -> str:
+    """Fill a template that extends page.html."""
+    behaviour = asset("report.js")
+    return fill(
+        template,
+        style=asset("report.css"),
+        behaviour=behaviour,
+        behaviour_hash=_base64(hashlib.sha256(behaviour.encode()).digest()),
+        labels=LABELS,
+        **values,
     )
 
 
@@ -117,7 +126,6 @@ def _grid(
     tensors: Sequence[LayerResult | WeightResult],
     columns: Sequence[tuple[str, str, str]],
 ) -> dict[str, Any]:
-    """Return a long table by its columns, leaving out those that are empty."""
     reasons, kinds = facts.reasons(result), facts.kinds(result)
     rows = []
     for tensor in tensors:
@@ -127,6 +135,13 @@ def _grid(
             row["runs_in"] = products.level(result, tensor)
             row |= {"kept_for": reasons.get(tensor.name), "findings": kinds.get(tensor.name)}
         rows.append(row)
+    return grid(rows, columns)
+
+
+def grid(
+    rows: Sequence[Mapping[str, object]], columns: Sequence[tuple[str, str, str]]
+) -> dict[str, Any]:
+    """Return a long table by its columns, leaving out those that are empty."""
     fields = [field for field, _, _ in columns] + list(_UNSHOWN)
     values = {field: [_plain(row.get(field)) for row in rows] for field in fields}
     values = {field: each for field, each in values.items() if set(each) - {None}}

@@ -5,18 +5,22 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from precaudit.audit.result import LayerResult, Outcome, Result, WeightResult
+from precaudit.audit.result import Outcome, Result
 from precaudit.report import facts
 from precaudit.report.exports import exports
-from precaudit.report.records import exponents, record
+from precaudit.report.records import with_exponents
 from precaudit.report.verdicts import overall
 
 SCHEMA_VERSION = 1
 
 
 def render(result: Result) -> str:
+    return dumps(_document(result))
+
+
+def dumps(document: dict[str, Any]) -> str:
     """A number that is not finite becomes null."""
-    return json.dumps(_finite(_document(result)), allow_nan=False) + "\n"
+    return json.dumps(_finite(document), allow_nan=False) + "\n"
 
 
 def _document(result: Result) -> dict[str, Any]:
@@ -52,8 +56,8 @@ def _document(result: Result) -> dict[str, Any]:
         "alternatives": {name: _outcome(each) for name, each in result.alternatives.items()},
         "frontier": [asdict(point) for point in result.frontier],
         "exports": {tool: asdict(export) for tool, export in exports(result).items()},
-        "layers": [_tensor(layer) for layer in result.layers],
-        "weights": [_tensor(weight) for weight in result.weights],
+        "layers": [with_exponents(layer) for layer in result.layers],
+        "weights": [with_exponents(weight) for weight in result.weights],
         "rivals": [_document(rival) for rival in result.rivals],
     }
 
@@ -68,10 +72,6 @@ def _outcome(outcome: Outcome) -> dict[str, Any]:
         for flush, measurement in outcome.measurements.items()
     }
     return {"passed": outcome.passed, "cost": asdict(outcome.cost), **measured}
-
-
-def _tensor(tensor: LayerResult | WeightResult) -> dict[str, Any]:
-    return {**record(tensor), "exponents": exponents(tensor.statistics)}
 
 
 def _finite(value: Any) -> Any:

@@ -1,5 +1,7 @@
 """The JUnit XML report. It has a failure exactly when the command exits with 1."""
 
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from precaudit.audit.result import Result
@@ -8,23 +10,13 @@ from precaudit.report.places import place
 from precaudit.report.text import printable
 from precaudit.report.verdicts import budget_words, how_far, overall
 
+Case: TypeAlias = tuple[str, bool | None, str]
+"""A name, whether it passed, and a message."""
+
 
 def render(result: Result) -> str:
     """The budget and each gate are a test case. Findings are their output, not cases of their
     own, since a plan that cures them passes."""
-    root = Element("testsuites", name="precaudit")
-    subject = f"{result.candidate or result.model} {result.options.format}"
-    suite = _add(root, "testsuite", name=f"precaudit {result.job} {subject}")
-    origins, properties = facts.origins(result), _add(suite, "properties")
-    for name, value in [
-        ("verdict", overall(result).words),
-        ("assumes", result.options.assumptions),
-        ("versions", origins.versions),
-        ("options", origins.options),
-        *((f"sha256 {name}", sha256) for name, sha256 in origins.hashes),
-    ]:
-        _add(properties, "property", name=name, value=value)
-
     findings = "\n".join(
         printable(
             f"{facts.label(finding)} {place(result, finding.layers)}: {facts.account(finding)} "
@@ -32,7 +24,31 @@ def render(result: Result) -> str:
         )
         for finding in result.findings
     )
-    for name, passed, message in _cases(result):
+    subject = f"{result.candidate or result.model} {result.options.format}"
+    stated = {"verdict": overall(result).words, "assumes": result.options.assumptions}
+    return document(result.job, subject, stated, facts.origins(result), _cases(result), findings)
+
+
+def document(
+    job: str,
+    subject: str,
+    stated: Mapping[str, str],
+    origins: facts.Origins,
+    cases: Iterable[Case],
+    findings: str,
+) -> str:
+    root = Element("testsuites", name="precaudit")
+    suite = _add(root, "testsuite", name=f"precaudit {job} {subject}")
+    properties = _add(suite, "properties")
+    for name, value in [
+        *stated.items(),
+        ("versions", origins.versions),
+        ("options", origins.options),
+        *((f"sha256 {name}", sha256) for name, sha256 in origins.hashes),
+    ]:
+        _add(properties, "property", name=name, value=value)
+
+    for name, passed, message in cases:
         case = _add(suite, "testcase", classname=f"precaudit.{subject}", name=name)
         if passed is None:
             _add(case, "skipped", message=message)
@@ -49,7 +65,7 @@ def render(result: Result) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
 
 
-def _cases(result: Result) -> list[tuple[str, bool | None, str]]:
+def _cases(result: Result) -> list[Case]:
     if planned := result.planned:
         noise = " on noise" * result.synthetic
         words = f"{how_far(planned)}{noise}; {budget_words(planned.max_error)}."

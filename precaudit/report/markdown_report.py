@@ -1,15 +1,15 @@
 """The Markdown report, sized for a comment on a pull request."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from precaudit.audit.finding import Finding
 from precaudit.audit.result import Result
 from precaudit.report import facts, tables
 from precaudit.report.places import place
-from precaudit.report.tables import Table
+from precaudit.report.table import Table
 from precaudit.report.text import printable, shorten
-from precaudit.report.verdicts import LABELS, verdicts
+from precaudit.report.verdicts import LABELS, Verdict, verdicts
 
 _MOST_FINDINGS, _MOST_ROWS = 10, 10
 _LONGEST_TEXT, _LONGEST_CELL = 600, 120
@@ -18,33 +18,46 @@ _REFERENCE = re.compile(r"[@#!](?=\w)")  # these notify people and link issues, 
 
 
 def render(result: Result) -> str:
-    return "\n\n".join(filter(None, _blocks(result))) + "\n"
+    return document(_blocks(result))
 
 
-def _blocks(result: Result) -> Iterator[str]:
-    subject = _text(f"{result.candidate or result.model} in {result.options.format}")
-    yield f"### precaudit {result.job}: {LABELS[result.passed]} for {subject}"
+def document(blocks: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def opening(job: str, passed: bool | None, subject: str, lines: Iterable[Verdict]) -> Iterator[str]:
+    yield f"### precaudit {job}: {LABELS[passed]} for {_text(subject)}"
     yield "\n".join(
         f"- {'' if line.passed is None else f'**{LABELS[line.passed]}** '}{_text(line.words)}"
-        for line in verdicts(result)
+        for line in lines
     )
-    yield _table(tables.rivals(result))
-    yield _table(tables.scores(result))
-    yield from (_finding(result, finding) for finding in result.findings[:_MOST_FINDINGS])
-    if rest := result.findings[_MOST_FINDINGS:]:
-        yield f"The HTML and JSON reports have {len(rest):,} more."
-    yield _table(tables.regions(result, tables.region_groups(result, _MOST_ROWS)))
-    if changes := facts.changes(result):
-        yield _text(f"The plan changes {'; '.join(changes)}.")
-    yield _table(tables.figures(result))
+
+
+def details(
+    more: Iterable[Table], lines: Iterable[tuple[str, str]], origins: facts.Origins
+) -> Iterator[str]:
     yield "<details><summary>Details</summary>"
-    yield _table(tables.flips(result, _MOST_ROWS))
-    yield _table(tables.frontier(result))
-    origins = facts.origins(result)
-    lines = [*facts.facts(result), ("Versions", origins.versions), ("Options", origins.options)]
+    yield from map(tabulated, more)
+    lines = [*lines, ("Versions", origins.versions), ("Options", origins.options)]
     lines += [("SHA-256", f"{sha256} {name}") for name, sha256 in origins.hashes[: 2 * _MOST_ROWS]]
     yield "\n".join(f"- **{label}:** {_text(words)}" for label, words in lines)
     yield "</details>"
+
+
+def _blocks(result: Result) -> Iterator[str]:
+    subject = f"{result.candidate or result.model} in {result.options.format}"
+    yield from opening(result.job, result.passed, subject, verdicts(result))
+    yield tabulated(tables.rivals(result))
+    yield tabulated(tables.scores(result))
+    yield from (_finding(result, finding) for finding in result.findings[:_MOST_FINDINGS])
+    if rest := result.findings[_MOST_FINDINGS:]:
+        yield f"The HTML and JSON reports have {len(rest):,} more."
+    yield tabulated(tables.regions(result, tables.region_groups(result, _MOST_ROWS)))
+    if changes := facts.changes(result):
+        yield _text(f"The plan changes {'; '.join(changes)}.")
+    yield tabulated(tables.figures(result))
+    more = [tables.flips(result, _MOST_ROWS), tables.frontier(result)]
+    yield from details(more, facts.facts(result), facts.origins(result))
 
 
 def _finding(result: Result, finding: Finding) -> str:
@@ -56,7 +69,7 @@ def _finding(result: Result, finding: Finding) -> str:
     return f"{words}\n\n    {printable(command)}" if command else words
 
 
-def _table(table: Table) -> str:
+def tabulated(table: Table) -> str:
     def line(cells: list[str]) -> str:
         return f"| {' | '.join(cells)} |"
 

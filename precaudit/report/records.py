@@ -1,14 +1,23 @@
 """A layer or a weight as one flat record, under the names that JSON, CSV and HTML share."""
 
-from typing import Any
+from typing import Any, Protocol
 
-from precaudit.audit.result import LayerResult, WeightResult
+from precaudit.audit.result import LayerResult
 from precaudit.numerics.statistics import EXPONENT_BIAS, Statistics
 
 _APART = ("statistics", "quantised", "product")
 
 
-def record(tensor: LayerResult | WeightResult) -> dict[str, Any]:
+class Summarised(Protocol):
+    @property
+    def statistics(self) -> Statistics: ...
+
+
+def with_exponents(tensor: Summarised) -> dict[str, Any]:
+    return {**record(tensor), "exponents": exponents(tensor.statistics)}
+
+
+def record(tensor: Summarised) -> dict[str, Any]:
     seen = tensor.statistics
     return {
         **{name: value for name, value in vars(tensor).items() if name not in _APART},

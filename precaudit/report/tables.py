@@ -1,7 +1,6 @@
 """A result's small tables, in plain text, for every report that a person reads."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 
 from precaudit.audit.cost import Cost
@@ -11,19 +10,8 @@ from precaudit.audit.regions import Region
 from precaudit.audit.result import Outcome, Result
 from precaudit.report import facts
 from precaudit.report.places import place
+from precaudit.report.table import Table
 from precaudit.report.verdicts import how_far, is_all_narrow
-
-
-@dataclass(frozen=True)
-class Table:
-    """`sides` has an l or an r for each column. A table without rows is false."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    sides: str
-
-    def __bool__(self) -> bool:
-        return bool(self.rows)
 
 
 def region_groups(result: Result, most: int) -> list[list[Region]]:
