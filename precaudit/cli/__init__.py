@@ -3,10 +3,13 @@
 import click
 
 from precaudit.cli.check import check
+from precaudit.cli.formats import formats
 from precaudit.cli.scan import scan
 
 
-@click.group(commands=[scan, check], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[scan, check, formats], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="precaudit")
 def main() -> None:
     """Measure what FP16, BF16 or FP8 does to a model, and find what must stay in FP32.
