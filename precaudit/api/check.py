@@ -9,24 +9,31 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from precaudit.api.candidates import CandidateSource, open_candidate
 from precaudit.api.destinations import Paths, destinations, publish, refuse_clashes
 from precaudit.api.gating import split_options
 from precaudit.api.loading import ModelSource, load_model
 from precaudit.api.provenance import record
+from precaudit.api.sharing import assemble
 from precaudit.audit.check import check_model
 from precaudit.audit.options import Accumulate, Options, Subnormals
 from precaudit.audit.progress import Progress, silent
 from precaudit.audit.result import Result
+from precaudit.audit.team import ALONE, Team
 from precaudit.data.read import read
 from precaudit.data.readers.sources import Source
 from precaudit.errors import InputError
 from precaudit.models.model import Writable
+from precaudit.models.plan import Plan
+from precaudit.numerics.devices import explaining_faults, find_device
 from precaudit.numerics.formats import FP16
 from precaudit.numerics.scheme import Scales
 from precaudit.report.writers import WRITERS, write_report
 
 
+@explaining_faults()
 def check(
     model: ModelSource,
     candidate: CandidateSource | None = None,
@@ -43,7 +50,9 @@ def check(
     report: Paths = (),
     weights: str | os.PathLike[str] | None = None,
     trust: bool = False,
+    device: str | torch.device = "cpu",
     progress: Progress = silent,
+    team: Team = ALONE,
     **further: Any,
 ) -> Result:
     """Measure whether a narrow form of `model` is good enough: look at the result's `passed`.
@@ -67,7 +76,7 @@ def check(
     )
     files = {"candidate": opened.files, **gating.files}
 
-    loaded = load_model(model, options, weights, trust)
+    loaded = load_model(model, options, weights, trust, find_device(device, team.local_rank))
     if loaded.unrunnable:
         raise InputError(loaded.unrunnable)
     judged = opened.bind(loaded)
@@ -75,13 +84,18 @@ def check(
         refuse_clashes(reports, chain(loaded.files, data.files, *files.values()))
         gates = gating.gates(data, loaded.folder)
         provenance = record(loaded, data, vars(reading) | gating.settings, **files)
+        file = None if isinstance(judged, Plan) else judged
+        assemble(team, loaded, data, [options], gates, provenance, lambda _: loaded, file)
         given = {"calib": calib, "weights": weights, "trust": trust or None}
         given |= _changed(options) | vars(gating) | vars(reading)
         has_file = options.format.is_scaled or not options.scheme
         fresh = "mixed.onnx" if has_file and isinstance(loaded, Writable) else "plan.json"
         mend = _mend(model, given | {"output": opened.files[0] if opened.files else fresh})
-        result = check_model(loaded, data, judged, opened.name, options, gates, mend, progress)
+        result = check_model(
+            loaded, data, judged, opened.name, options, gates, mend, progress, team
+        )
 
+    team.finish()
     result = replace(result, provenance=provenance)
     publish({path: partial(write_report, result, path.suffix) for path in reports})
     return result

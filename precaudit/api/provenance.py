@@ -37,13 +37,16 @@ def record(
         if path.is_file()  # a pipe cannot be read twice
     ]
     if not model.files:
-        weights = ((name, w.value.detach().cpu().numpy()) for name, w in model.weights.items())
-        digests.insert(0, Digest("model", "weights in memory", _of_arrays(weights)))
+        digests.insert(0, Digest("model", "weights in memory", of_weights(model)))
     if data is not None:
         arrays = (pair for batch in data for pair in sorted(batch.items()))
         digests.append(Digest("data", "batches as fed", _of_arrays(arrays)))
     given = {name: _without_folder(value) for name, value in options.items() if value is not None}
     return Provenance(dict(_versions()), given, tuple(digests))
+
+
+def of_weights(model: Model) -> str:
+    return _of_arrays((name, w.value.numpy(force=True)) for name, w in model.weights.items())
 
 
 def _versions() -> Iterator[tuple[str, str]]:

@@ -8,18 +8,23 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from precaudit.api.destinations import Paths, destinations, publish, refuse_clashes
 from precaudit.api.gating import split_options
 from precaudit.api.loading import ModelSource, load_model
 from precaudit.api.provenance import record
+from precaudit.api.sharing import assemble
 from precaudit.audit.options import Accumulate, Options, Subnormals, Sweep
 from precaudit.audit.progress import Progress, silent
 from precaudit.audit.result import Result
 from precaudit.audit.scan import recommend, scan_model, scan_weights
+from precaudit.audit.team import ALONE, Team
 from precaudit.data.read import read
 from precaudit.data.readers.sources import Source
 from precaudit.errors import InputError
 from precaudit.models.model import Model, Writable, data_file
+from precaudit.numerics.devices import explaining_faults, find_device
 from precaudit.numerics.formats import FP16, Format, format_named
 from precaudit.numerics.scheme import Scales
 from precaudit.report.exports import script
@@ -27,6 +32,7 @@ from precaudit.report.plan_file import write_plan
 from precaudit.report.writers import WRITERS, write_report
 
 
+@explaining_faults()
 def scan(
     model: ModelSource,
     calib: Source | None = None,
@@ -47,7 +53,9 @@ def scan(
     report: Paths = (),
     weights: str | os.PathLike[str] | None = None,
     trust: bool = False,
+    device: str | torch.device = "cpu",
     progress: Progress = silent,
+    team: Team = ALONE,
     **further: Any,
 ) -> Result:
     """Audit a model in a narrow format, and find the cheapest layers to keep in FP32.
@@ -57,6 +65,7 @@ def scan(
     the gates, such as `max_drop`, and the options for data. Bad input raises InputError before the
     long work starts. A budget that is not met raises nothing: look at the result's `passed`.
     Given several formats, it returns and writes the one that it recommends.
+    `team` is the command line's: a call from Python never joins a process group.
     """
     options, *rivals = Options.for_each(
         list(dict.fromkeys(map(format_named, _several(format) or [FP16.name]))),
@@ -80,7 +89,9 @@ def scan(
     for each in (options, *rivals):
         _need_a_writer(each.format, outputs)
 
-    loaded = load_model(model, options, weights, trust)
+    place = find_device(device, team.local_rank)
+    load = partial(load_model, model, weights=weights, trust=trust, device=place)
+    loaded = load(options)
     refuse_clashes(written, chain(loaded.files, *gating.files.values()))
     for_onnx = [path for path in outputs if path.suffix.lower() != ".json"]
     if for_onnx and not isinstance(loaded, Writable):
@@ -94,6 +105,7 @@ def scan(
         if (
             outputs
             or rivals
+            or team.size > 1
             or options.keep
             or options.narrow
             or options.keep_base
@@ -112,14 +124,16 @@ def scan(
             gates = gating.gates(data, loaded.folder)
             settings = vars(reading) | gating.settings
             provenance = record(loaded, data, settings, **gating.files)
-            result = scan_model(loaded, data, options, progress, gates=gates)
+            assemble(team, loaded, data, [options, *rivals], gates, provenance, load)
+            result = scan_model(loaded, data, options, progress, None, gates, team)
             for other in rivals:
-                again = load_model(model, other, weights, trust)
+                again = load(other)
                 result = recommend(
-                    result, scan_model(again, data, other, progress, result.ranges, gates)
+                    result, scan_model(again, data, other, progress, result.ranges, gates, team)
                 )
                 loaded = again if result.options is other else loaded
 
+    team.finish()
     others = tuple(replace(rival, provenance=provenance) for rival in result.rivals)
     result = replace(result, provenance=provenance, rivals=others)
     writers: dict[Path, Callable[[Path], object]] = {

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypeAlias
 
 from precaudit.audit.comparison import Comparison, Heads
 from precaudit.audit.measurement import Measurement
@@ -10,12 +11,16 @@ from precaudit.audit.options import Options
 from precaudit.audit.profile import Profile
 from precaudit.audit.progress import Progress
 from precaudit.audit.reference import Reference
+from precaudit.audit.team import ALONE, Team
 from precaudit.data.dataset import Dataset
 from precaudit.errors import RunError
 from precaudit.models.candidate import Candidate
 from precaudit.models.model import Model, Outputs, Pin
 from precaudit.models.observer import Observer
-from precaudit.models.plan import Plan, Replacement
+from precaudit.models.plan import Plan, Replacement, Wire
+
+Record: TypeAlias = Callable[[int, Outputs], Sequence[Any] | None]
+"""Is shown a batch's number and outputs, and may return something to keep for each sample."""
 
 
 @dataclass
@@ -28,6 +33,7 @@ class Bench:
     profile: Profile
     options: Options
     progress: Progress
+    team: Team = ALONE
     _measured: dict[tuple[Plan, bool], Measurement] = field(default_factory=dict)
 
     @cached_property
@@ -43,6 +49,10 @@ class Bench:
     @cached_property
     def heads(self) -> Heads:
         return Heads.of(self.profile.graph)
+
+    @cached_property
+    def _wiring(self) -> tuple[Wire, ...]:
+        return self.model.wiring
 
     def load(self, measurement: Measurement) -> float:
         return measurement.load(self.options.max_error)
@@ -63,10 +73,29 @@ class Bench:
     def measure(self, plan: Plan, flush: bool, stage: str) -> Measurement:
         """Measure a plan on all the data."""
         if (plan, flush) not in self._measured:
-            stage += ", subnormals flushed" if flush else ""
-            batches = self.progress(range(len(self.data)), stage)
-            self._measured[plan, flush] = self.probe(plan, batches, flush)
+            self._measured[plan, flush], _ = self.measure_afresh(plan, flush, stage)
         return self._measured[plan, flush]
+
+    def measure_afresh(
+        self,
+        plan: Plan,
+        flush: bool,
+        stage: str,
+        candidate: Candidate | None = None,
+        record: Record | None = None,
+    ) -> tuple[Measurement, list[Any]]:
+        """Run all the data, each rank its share. `record` is the metric's, which every rank has."""
+        how = flush, candidate is not None, record is not None
+        others = self.team.ask("compare", plan, self._wiring, self.heads, *how)
+        ours = self.progress(
+            self.team.share(len(self.data)), stage + ", subnormals flushed" * flush
+        )
+        comparison = Comparison(self.heads)
+        records = self.compare(comparison, plan, ours, flush, None, candidate, record)
+        for theirs, further in others:
+            comparison.absorb(theirs)
+            records += further
+        return comparison.result(), records
 
     def probe(
         self,
@@ -75,14 +104,29 @@ class Bench:
         flush: bool | None = None,
         observer: Observer | None = None,
         candidate: Candidate | None = None,
-        seen: Callable[[int, Outputs], None] = lambda batch, outputs: None,
+        seen: Record | None = None,
     ) -> Measurement:
-        """Measure a plan on some batches, by default with subnormals flushed if they may be.
-
-        A `candidate` runs in place of the model, and `seen` is shown each batch's outputs.
-        """
+        """Measure a plan on some batches, by default with subnormals flushed if they may be."""
         flush = any(self.options.flush_modes) if flush is None else flush
-        comparison, plan = Comparison(self.heads), plan and self.on_target(plan)
+        comparison = Comparison(self.heads)
+        self.compare(comparison, plan, batches, flush, observer, candidate, seen)
+        return comparison.result()
+
+    def compare(
+        self,
+        comparison: Comparison,
+        plan: Plan | None,
+        batches: Iterable[int],
+        flush: bool,
+        observer: Observer | None,
+        candidate: Candidate | None,
+        record: Record | None,
+    ) -> list[Any]:
+        """Add runs to `comparison`, and return what `record` made of their outputs.
+
+        A `candidate` runs in place of the model.
+        """
+        records, plan = list[Any](), plan and self.on_target(plan)
         for index in batches:
             batch = self.data[index]
             try:
@@ -91,8 +135,8 @@ class Bench:
                 comparison.fail(index, _failure(error))
             else:
                 comparison.add(index, batch, self.data.sizes[index], self.reference[index], outputs)
-                seen(index, outputs)
-        return comparison.result()
+                records += (record and record(index, outputs)) or ()
+        return records
 
     def trials(
         self,

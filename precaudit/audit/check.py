@@ -22,12 +22,15 @@ from precaudit.audit.progress import Progress
 from precaudit.audit.reference import Reference
 from precaudit.audit.regions import Region, priced_parts
 from precaudit.audit.result import Gate, Outcome, ProductResult, Result
+from precaudit.audit.team import ALONE, Team
+from precaudit.audit.worker import verify
 from precaudit.data.dataset import Dataset
 from precaudit.errors import InputError
 from precaudit.models.candidate import Candidate
 from precaudit.models.graph import Recorder
 from precaudit.models.model import Model
 from precaudit.models.plan import Plan, Product
+from precaudit.numerics.devices import true_fp32
 
 
 @torch.inference_mode(False)
@@ -41,12 +44,13 @@ def check_model(
     gates: Gates,
     mend: str,
     progress: Progress,
+    team: Team = ALONE,
 ) -> Result:
     """Judge a plan or a candidate, whose file is `name`. `mend` says how to get a new one."""
-    notes = [*model.verify(data[0]), *(() if isinstance(judged, Plan) else judged.verify(data[0]))]
-    with closing(Reference(model, data)) as reference:
-        profile = profile_model(model, data, reference, options, progress, brief=True)
-        bench = Bench(model, data, reference, profile, options, progress)
+    with true_fp32(model.device), closing(Reference(model, data)) as reference:
+        notes = verify(model, None if isinstance(judged, Plan) else judged, data, options, team)
+        profile = profile_model(model, data, reference, options, progress, brief=True, team=team)
+        bench = Bench(model, data, reference, profile, options, progress, team)
         subject = _subject(bench, judged if name else _all_narrow(bench, notes), name, mend)
         notes += ["Shares of values are the first batch's."] * (len(data) > 1)
         judge = Judge(bench, gates)

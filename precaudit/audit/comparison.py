@@ -61,7 +61,8 @@ class Comparison:
         if want.keys() != got.keys():
             self.fail(index, "other outputs than in FP32")
         for name in (name for name in want if name in got):
-            expected, actual = want[name], got[name].value.detach()
+            actual = got[name].value.detach()
+            expected = want[name]._replace(value=want[name].value.to(actual.device))
             tally = self._tallies.setdefault(name, _Tally())
             if actual.shape != expected.value.shape:
                 self.fail(index, f"another shape for {name}")
@@ -72,11 +73,18 @@ class Comparison:
             else:
                 logits = "logit" in name.lower() or expected.tensor in self._heads.logits
                 ranked = logits or expected.tensor in self._heads.probabilities
-                mask = attention_mask(batch, actual.shape)
+                mask = attention_mask(batch, actual)
                 if not tally.add_floats(
                     index, samples, expected.value, actual, mask, logits, ranked
                 ):
                     self.fail(index, f"NaN or Inf in {name}")
+
+    def absorb(self, later: "Comparison") -> None:
+        """Take in a comparison of the batches that follow."""
+        for fault, index in later._faults.items():
+            self.fail(index, fault)
+        for name, tally in later._tallies.items():
+            self._tallies.setdefault(name, _Tally()).absorb(tally)
 
     def result(self) -> Measurement:
         outputs = tuple(tally.result(name) for name, tally in self._tallies.items())
@@ -87,15 +95,16 @@ class Comparison:
         return Measurement(outputs, tuple(self._faults), batch, spread)
 
 
-def attention_mask(batch: Batch, shape: torch.Size) -> Tensor | None:
+def attention_mask(batch: Batch, output: Tensor) -> Tensor | None:
     """Return which rows of an output of shape [batch, tokens, ...] are not padding."""
+    shape = output.shape
     # An encoder-decoder's outputs follow the decoder's mask, even where both have one length.
     for name in sorted(batch, key=lambda name: "decoder" not in name):
         mask = batch[name]
         fits = isinstance(mask, np.ndarray) and len(shape) > 2 and mask.shape == tuple(shape[:2])
         if "mask" in name.lower() and fits and np.isin(mask, (0, 1)).all():
             # In a padding mask, it is the padding that is marked.
-            real = torch.from_numpy(mask != ("pad" in name.lower()))
+            real = torch.from_numpy(mask != ("pad" in name.lower())).to(output.device)
             return real.reshape(-1, 1).expand(-1, math.prod(shape[2:-1])).reshape(-1)
     return None
 
@@ -105,12 +114,20 @@ class _Tally:
     sums: Counter[str] = field(default_factory=Counter)
     max_error: float = 0.0
     finite: bool = True
+    masked: bool = False
     samples: list[tuple[float, float, int]] = field(default_factory=list)  # error², size², batch
+
+    def absorb(self, later: "_Tally") -> None:
+        self.sums.update(later.sums)
+        self.max_error = max(self.max_error, later.max_error)
+        self.finite &= later.finite
+        self.masked |= later.masked
+        self.samples += later.samples
 
     def add_integers(self, index: int, want: Output, got: Tensor) -> None:
         same = want.value == got
         if want.ranking and not same.all():
-            scores, axis = want.ranking
+            scores, axis = want.ranking.scores.to(got.device), want.ranking.axis
             shape = [-1 if k == axis % scores.ndim else size for k, size in enumerate(scores.shape)]
             ours, theirs = (scores.gather(axis, x.long().reshape(shape)) for x in (got, want.value))
             same = torch.isclose(ours, theirs, rtol=1e-6, atol=0)
@@ -143,8 +160,8 @@ class _Tally:
 
         self._add_pair("plain", error, size)
         self.sums["elements"] += want.numel()
-        if mask is not None or self.sums["fill_size"]:
-            self._add_pair("unmasked", *(x if mask is None else x[mask] for x in (error, size)))
+        self.masked |= mask is not None or bool(self.sums["fill_size"])
+        self._add_pair("unmasked", *(x if mask is None else x[mask] for x in (error, size)))
         if logits and width > 1:
             self._add_pair("centred", centred_error, centred_size)
         if ranked and width > 1:
@@ -223,7 +240,7 @@ class _Tally:
         return OutputError(
             name,
             error=_ratio(error + sums["fill_error"], size + sums["fill_size"]),
-            unmasked=relative("unmasked"),
+            unmasked=relative("unmasked") if self.masked else None,
             centred=relative("centred"),
             worst_sample=self.worst_sample()[0],
             max_error=self.max_error,

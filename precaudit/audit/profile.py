@@ -1,7 +1,7 @@
 """One streaming FP32 pass: the graph, and statistics of every tensor. No activation is kept."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
@@ -9,11 +9,12 @@ from torch import Tensor
 from precaudit.audit.options import Options
 from precaudit.audit.progress import Progress
 from precaudit.audit.reference import Reference
+from precaudit.audit.team import ALONE, Team
 from precaudit.data.dataset import Dataset
 from precaudit.errors import InputError, RunError
 from precaudit.models.graph import Graph, Recorder
 from precaudit.models.model import Model
-from precaudit.models.observer import Call, Operand, Role
+from precaudit.models.observer import Call, Observer, Operand, Role
 from precaudit.numerics.formats import Format
 from precaudit.numerics.statistics import Statistics, summarise
 
@@ -39,6 +40,15 @@ class Range:
     def peak_sample(self, data: Dataset) -> str:
         return data.source(self.peak_batch, self.peak_index[0] if self.by_sample else None)
 
+    def absorb(self, later: "Range") -> None:
+        if later.statistics.peak > self.statistics.peak:
+            self.peak_batch, self.peak_index = later.peak_batch, later.peak_index
+            self.by_sample = later.by_sample
+        if later.statistics.smallest < self.statistics.smallest:
+            self.smallest_batch = later.smallest_batch
+        self.statistics += later.statistics
+        self.is_weight &= later.is_weight
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -50,6 +60,16 @@ class Profile:
 
     def statistics(self, tensor: str) -> Statistics:
         return self.ranges[tensor].statistics
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one rank saw in its batches."""
+
+    profile: Profile
+    finite: Mapping[str, bool]  # by output, whether it ever held a finite number
+    floats: Set[str]  # the outputs that are floats
+    instructive: Sequence[int]  # the batches that showed the model more of itself
 
 
 def profile_weights(model: Model, format: Format, progress: Progress) -> dict[str, Statistics]:
@@ -65,41 +85,52 @@ def profile_model(
     progress: Progress,
     brief: bool = False,
     known: Mapping[str, Range] | None = None,
+    team: Team = ALONE,
 ) -> Profile:
     """Profile weights and activations, and fill `reference` on the way.
 
     If `brief`, later batches add only their extremes, but for a tensor's first overflow.
     Tensors that are `known` from a profile for another format are not summarised again.
     """
-    format, kind = options.storage, _OperandProfiler if options.scheme else _Profiler
-    profiler = kind(profile_weights(model, format, progress), format, brief)
+    others = team.ask("profile", options, brief, known)
+    weights = profile_weights(model, options.storage, progress)
+    profiler = _profiler(weights, options, brief, known)
+    profiler.watch(model, data, progress(team.share(len(data)), "Profiling activations"), reference)
+    for share in others:
+        profiler.merge(share)
+        for batch in share.instructive:
+            model.run(data[batch], observer=Observer())
+    _need_numbers(model, profiler.finite, profiler.floats)
+    return profiler.share().profile
+
+
+def profile_share(
+    model: Model,
+    data: Dataset,
+    batches: range,
+    reference: Reference,
+    options: Options,
+    brief: bool,
+    known: Mapping[str, Range] | None,
+) -> Share:
+    """Profile some batches for another rank, which sees to the weights itself."""
+    profiler = _profiler(dict.fromkeys(model.weights, _NOTHING_NEW), options, brief, known)
+    profiler.watch(model, data, batches, reference)
+    return profiler.share()
+
+
+def _profiler(
+    weights: Mapping[str, Statistics],
+    options: Options,
+    brief: bool,
+    known: Mapping[str, Range] | None,
+) -> "_Profiler":
+    format = options.storage
+    profiler = (_OperandProfiler if options.scheme else _Profiler)(weights, format, brief)
     for name, seen in (known or {}).items():
         profiler.ranges[name] = replace(seen, statistics=replace(seen.statistics, format=format))
         profiler.settled.add(name)
-    finite: dict[str, bool] = {}
-    floats: set[str] = set()
-    for batch in progress(range(len(data)), "Profiling activations"):
-        profiler.batch, profiler.samples = batch, data.sizes[batch]
-        try:
-            outputs = model.run(data[batch], observer=profiler)
-        except RunError as error:
-            raise InputError(
-                f"{model.name} does not run in FP32 on {data.source(batch)}: {error}"
-            ) from error
-        profiler.returned(output.tensor for output in outputs.values())
-        reference[batch] = outputs
-        floats |= {name for name, x in outputs.items() if x.value.is_floating_point()}
-        for name, output in outputs.items():
-            if output.value.numel() and not finite.get(name):
-                finite[name] = bool(output.value.isfinite().any())
-    _need_numbers(model, finite, floats)
-    return Profile(
-        profiler.graph,
-        profiler.ranges,
-        profiler.first_batch,
-        profiler.masked_row_batch,
-        profiler.operands,
-    )
+    return profiler
 
 
 def _need_numbers(model: Model, finite: Mapping[str, bool], floats: Set[str]) -> None:
@@ -123,7 +154,60 @@ class _Profiler(Recorder):
         self.first_batch: dict[str, int] = {}
         self.masked_row_batch: int | None = None
         self.batch = self.samples = 0
+        self.finite: dict[str, bool] = {}
+        self.floats: set[str] = set()
+        self._instructive: list[int] = []
         self._latest: dict[str, tuple[int, Statistics]] = {}
+
+    def watch(
+        self, model: Model, data: Dataset, batches: Iterable[int], reference: Reference
+    ) -> None:
+        for batch in batches:
+            self.batch, self.samples, learnt = batch, data.sizes[batch], model.learnt
+            try:
+                outputs = model.run(data[batch], observer=self)
+            except RunError as error:
+                raise InputError(
+                    f"{model.name} does not run in FP32 on {data.source(batch)}: {error}"
+                ) from error
+            self.returned(output.tensor for output in outputs.values())
+            self._instructive += [batch] * (model.learnt > learnt)
+            reference[batch] = outputs
+            self.floats |= {name for name, x in outputs.items() if x.value.is_floating_point()}
+            for name, output in outputs.items():
+                if output.value.numel() and not self.finite.get(name):
+                    self.finite[name] = bool(output.value.isfinite().any())
+
+    def share(self) -> Share:
+        seen = Profile(
+            self.graph, self.ranges, self.first_batch, self.masked_row_batch, self.operands
+        )
+        return Share(seen, self.finite, self.floats, self._instructive)
+
+    def merge(self, share: Share) -> None:
+        """Take in the batches that follow those seen so far."""
+        later = share.profile
+        self.absorb(later.graph)
+        for tensor, seen in later.ranges.items():
+            if tensor not in self.ranges:
+                self.ranges[tensor] = seen
+            elif tensor not in self.settled:
+                self.ranges[tensor].absorb(self._news(tensor, seen))
+        for operand, seen in later.operands.items():
+            self.operands.setdefault(operand, Range(is_weight=True)).absorb(seen)
+        for layer, batch in later.first_batch.items():
+            self.first_batch.setdefault(layer, batch)
+        if self.masked_row_batch is None:
+            self.masked_row_batch = later.masked_row_batch
+        self.finite |= {name: self.finite.get(name) or x for name, x in share.finite.items()}
+        self.floats |= share.floats
+
+    def _news(self, tensor: str, later: Range) -> Range:
+        """A brief profile has no use for the counts that another rank began with."""
+        theirs, ours = later.statistics, self.ranges[tensor].statistics
+        if not self._brief or theirs.non_finite or (theirs.overflowing and not ours.overflowing):
+            return later
+        return replace(later, statistics=Statistics(minimum=theirs.minimum, maximum=theirs.maximum))
 
     def ran(self, call: Call) -> None:
         super().ran(call)

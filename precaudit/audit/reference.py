@@ -14,7 +14,10 @@ _DISK_BYTES = 4 << 30
 
 
 class Reference:
-    """Keeps outputs in a temporary file, and runs the model again for those that did not fit."""
+    """Keeps outputs in a temporary file, and runs the model for those that it does not hold.
+
+    Those that it does hold come back on the CPU.
+    """
 
     def __init__(self, model: Model, data: Dataset) -> None:
         self._model, self._data = model, data
@@ -32,7 +35,8 @@ class Reference:
 
     def __getitem__(self, batch: int) -> Outputs:
         if batch not in self._offsets:
-            return self._model.run(self._data[batch])
+            self[batch] = outputs = self._model.run(self._data[batch])
+            return outputs
         self._file.seek(self._offsets[batch])
         return {name: _unpack(*packed) for name, packed in pickle.load(self._file).items()}
 

@@ -23,10 +23,13 @@ from precaudit.audit.progress import Progress
 from precaudit.audit.reference import Reference
 from precaudit.audit.regions import find_regions
 from precaudit.audit.result import Outcome, Result, weight_results
+from precaudit.audit.team import ALONE, Team
 from precaudit.audit.weights import audit_weights
+from precaudit.audit.worker import verify
 from precaudit.data.dataset import Dataset
 from precaudit.models.model import Model, structure_of
 from precaudit.models.plan import Plan
+from precaudit.numerics.devices import true_fp32
 
 
 @torch.inference_mode(False)  # the caller may be in it, and the sweep needs gradients
@@ -38,15 +41,16 @@ def scan_model(
     progress: Progress,
     known: Mapping[str, Range] | None = None,
     gates: Gates = NO_GATES,
+    team: Team = ALONE,
 ) -> Result:
     """Profile a model, find its faults, and choose and measure the cheapest plan.
 
     `known` are the ranges from a scan of the same model and data in another format.
     """
-    notes = model.verify(data[0])
-    with closing(Reference(model, data)) as reference:
-        profile = profile_model(model, data, reference, options, progress, known=known)
-        bench = Bench(model, data, reference, profile, options, progress)
+    with true_fp32(model.device), closing(Reference(model, data)) as reference:
+        notes = verify(model, None, data, options, team)
+        profile = profile_model(model, data, reference, options, progress, known=known, team=team)
+        bench = Bench(model, data, reference, profile, options, progress, team)
         judge = Judge(bench, gates)
         result = Result.of(bench, (*notes, *gates.notes))
         if options.scheme:

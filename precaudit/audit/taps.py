@@ -6,7 +6,6 @@ output error that rounding it causes.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -16,6 +15,7 @@ from precaudit.audit.bench import Bench
 from precaudit.models.model import Outputs
 from precaudit.models.observer import Observer
 from precaudit.models.plan import Replacement
+from precaudit.numerics.devices import raise_device_fault
 
 _Place = TypeVar("_Place")
 
@@ -56,13 +56,12 @@ class Taps(Observer, ABC, Generic[_Place]):
             return
         least = min(norm for _, norm in sized)
         self.scale = 1 / among / least**2
-        signs = [
-            torch.empty_like(end).bernoulli_(generator=generator).sub_(0.5).mul_(2 * least / norm)
-            for end, norm in sized
-        ]
-        # An operator without a derivative ends the pass. The layers not reached are measured.
-        with suppress(RuntimeError):
+        signs = [_coins(end, generator).sub_(0.5).mul_(2 * least / norm) for end, norm in sized]
+        try:
             torch.autograd.grad([end for end, _ in sized], self._anchor, signs, allow_unused=True)
+        except RuntimeError as error:
+            # An operator without a derivative ends the pass. The layers not reached are measured.
+            raise_device_fault(error)
 
 
 class _Tap(torch.autograd.Function):
@@ -78,6 +77,11 @@ class _Tap(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         gradient = context.taps.credit(context.place, context.saved_tensors[0], gradient)
         return gradient if context.needs_input_grad[0] else None, None, None, None
+
+
+def _coins(like: Tensor, generator: torch.Generator) -> Tensor:
+    """They are drawn on the CPU, so that every device gets the same."""
+    return torch.empty_like(like, device="cpu").bernoulli_(generator=generator).to(like.device)
 
 
 def _norm(output: Tensor) -> float:

@@ -1,14 +1,17 @@
 """`precaudit check`."""
 
-import sys
+from functools import partial
 from typing import Any
 
 import click
 
+from precaudit.audit.progress import Progress
+from precaudit.audit.team import Team
 from precaudit.cli.config import Configured
 from precaudit.cli.options import (
     budget_options,
     data_options,
+    device_option,
     fp8_options,
     gate_options,
     model_options,
@@ -37,6 +40,7 @@ from precaudit.numerics.formats import FORMATS
 @fp8_options
 @gate_options
 @model_options
+@device_option
 @data_options
 def check(**options: Any) -> None:
     """Exit with 0 if the narrow model is still good enough.
@@ -44,14 +48,15 @@ def check(**options: Any) -> None:
     MODEL is the FP32 model, as for scan. CANDIDATE is a plan (.json) or a mixed ONNX file from any
     tool; without one, every layer is narrow.
     """
-    from precaudit.cli.running import FAILED, running, show
+    from precaudit.cli.running import run_job
 
-    with running() as progress:
-        from precaudit.api.check import check
-        from precaudit.report.terminal import render
+    run_job(partial(_job, options))
 
-        result = check(**options, progress=progress)
-        summary = render(result, options["report"])
-    show(summary)
-    if not result.passed:
-        sys.exit(FAILED)
+
+def _job(options: dict[str, Any], progress: Progress, team: Team) -> tuple[Any, bool]:
+    from precaudit.api.check import check
+    from precaudit.report.terminal import render
+
+    files: dict[str, Any] = {"report": ()} if team.rank else {}
+    result = check(**options | files, progress=progress, team=team)
+    return render(result, options["report"]), not result.passed

@@ -128,6 +128,14 @@ model_options = _together(
     click.option("--trust", is_flag=True, help="Open a model file that can run code on loading."),
 )
 
+device_option = click.option(
+    "--device",
+    default="cpu",
+    show_default=True,
+    metavar="DEVICE",
+    help="Where the model runs: cpu, cuda or cuda:N. Under torchrun, cuda is each rank's own GPU.",
+)
+
 data_options = _together(
     click.option("--samples", type=int, metavar="N", help="Use only the first N samples."),
     click.option("--batch-size", type=int, metavar="N", help="Samples in one run."),

@@ -5,8 +5,9 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
 from importlib import import_module
 from typing import TypeVar
 
@@ -14,13 +15,16 @@ import rich.progress
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from precaudit.audit.progress import Progress
+from precaudit.audit.progress import Progress, silent
+from precaudit.audit.team import ALONE, Team
+from precaudit.cli.exits import BAD_INPUT, INTERRUPTED, TOOL_FAILED, RankLost
+from precaudit.cli.exits import FAILED as FAILED
 from precaudit.errors import InputError, PrecauditError
 from precaudit.report.text import printable
 
 _T = TypeVar("_T")
 
-FAILED, BAD_INPUT, TOOL_FAILED, INTERRUPTED = 1, 2, 3, 130
+_RANK_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _PIPE_WIDTH = 120
 _LONG_STAGE = 10  # seconds, after which a log gets a line
 
@@ -31,6 +35,25 @@ def show(content: RenderableType) -> None:
         console.print(content)
     text = "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
     console.file.write(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+
+
+def run_job(job: Callable[[Progress, Team], tuple[RenderableType, bool]]) -> None:
+    """Run a job that gives its summary and whether it failed, on all ranks if there are several."""
+    with ExitStack() as until_all_is_said:
+        with running() as progress:
+            team = ALONE
+            if _is_one_of_several():
+                from precaudit.cli.ranks import joined
+
+                team = until_all_is_said.enter_context(joined(partial(job, silent)))
+            summary, failed = job(progress, team)
+        show(summary)
+        if failed:
+            sys.exit(FAILED)
+
+
+def _is_one_of_several() -> bool:
+    return all(map(os.getenv, _RANK_VARIABLES)) and os.environ["WORLD_SIZE"].strip() != "1"
 
 
 @contextmanager
@@ -47,7 +70,7 @@ def running() -> Iterator[Progress]:
     except KeyboardInterrupt:
         console.print("Interrupted.")
         sys.exit(INTERRUPTED)
-    except PrecauditError as error:
+    except (PrecauditError, RankLost) as error:
         _complain(console, str(error))
         sys.exit(BAD_INPUT if isinstance(error, InputError) else TOOL_FAILED)
     except (Exception, SystemExit):

@@ -1,15 +1,18 @@
 """`precaudit scan`."""
 
-import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from precaudit.audit.progress import Progress
+from precaudit.audit.team import Team
 from precaudit.cli.config import Configured
 from precaudit.cli.options import (
     budget_options,
     data_options,
+    device_option,
     fp8_options,
     gate_options,
     model_options,
@@ -57,21 +60,24 @@ from precaudit.numerics.formats import FORMATS
 @click.option("--keep-base", multiple=True, metavar="PATTERN", help="Keep these layers above FP8.")
 @click.option("--narrow", multiple=True, metavar="PATTERN", help="Make these layers narrow.")
 @model_options
+@device_option
 @data_options
 def scan(**options: Any) -> None:
     """Find the cheapest layers to keep in FP32.
 
     MODEL is an ONNX file, or a PyTorch model as model.py:factory, a Hugging Face folder or hf:NAME.
     """
-    from precaudit.cli.running import FAILED, running, show
+    from precaudit.cli.running import run_job
 
-    with running() as progress:
-        from precaudit.api.scan import scan
-        from precaudit.report.terminal import render
+    run_job(partial(_job, options))
 
-        result = scan(**options, progress=progress)
-        summary = render(result, [*options["output"], *options["report"]])
-    show(summary)
+
+def _job(options: dict[str, Any], progress: Progress, team: Team) -> tuple[Any, bool]:
+    from precaudit.api.scan import scan
+    from precaudit.report.terminal import render
+
+    files: dict[str, Any] = {"output": (), "report": ()} if team.rank else {}
+    result = scan(**options | files, progress=progress, team=team)
     errors = any(finding.severity == "error" for finding in result.findings)
-    if result.passed is False or (result.passed is None and errors):
-        sys.exit(FAILED)
+    failed = errors if result.passed is None else not result.passed
+    return render(result, [*options["output"], *options["report"]]), failed

@@ -108,6 +108,7 @@ class Recorder(Observer):
         self._weights = frozenset(weights)
         self._layers: dict[str, Layer] = {}
         self._edges: dict[str, Edge] = {}
+        self._first_readers: dict[Edge, Layer] = {}  # in this run
         self.graph = Graph(self._layers, self._edges)
 
     def ran(self, call: Call) -> None:
@@ -119,7 +120,7 @@ class Recorder(Observer):
         for port, value in call.inputs:
             edge = self._edge(port.tensor)
             edge.consumers[layer] = layer.inputs[port] = None
-            if edge.producer is None and layer is next(iter(edge.consumers)):
+            if edge.producer is None and layer is self._first_readers.setdefault(edge, layer):
                 edge.elements = value.numel() + (0 if edge.is_weight else edge.elements)
             read += value.numel()
         for port, value in call.outputs:
@@ -135,9 +136,28 @@ class Recorder(Observer):
             layer.elements_moved += written + (written if call.role is Role.PICK else read)
 
     def returned(self, tensors: Iterable[str]) -> None:
-        """Mark the tensors that a run gave as the model's outputs."""
+        """End a run, and mark the tensors that it gave as the model's outputs."""
+        self._first_readers.clear()
         for name in self._edges.keys() & tensors:
             self._edges[name].is_output = True
+
+    def absorb(self, later: Graph) -> None:
+        """Take in the graph of later runs, as if they had been recorded here."""
+        for name, theirs in later.layers.items():
+            fresh = Layer(name, theirs.op, theirs.role, position=len(self._layers))
+            layer = self._layers.setdefault(name, fresh)
+            layer.inputs |= theirs.inputs
+            layer.outputs |= theirs.outputs
+            layer.operands = max(layer.operands, theirs.operands)
+            layer.multiply_adds += theirs.multiply_adds
+            layer.elements_moved += theirs.elements_moved
+            layer.longest = max(layer.longest, theirs.longest, key=attrgetter("terms"))
+        for name, other in later.edges.items():
+            edge = self._edge(name)
+            edge.producer = self._layers[other.producer.name] if other.producer else edge.producer
+            edge.consumers |= dict.fromkeys(self._layers[user.name] for user in other.consumers)
+            edge.elements = other.elements + (0 if edge.is_weight else edge.elements)
+            edge.is_output |= other.is_output
 
     def _edge(self, name: str) -> Edge:
         if name not in self._edges:

@@ -5,6 +5,7 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
+import torch
 from torch import Tensor
 
 from precaudit.inputs import Batch, Input
@@ -71,6 +72,14 @@ class Model(Protocol):
     @property
     def unrunnable(self) -> str | None:
         """What more it would take to run the model, if only its weights are known."""
+
+    @property
+    def device(self) -> torch.device:
+        """Where it runs, and where the tensors that it shows and returns are."""
+
+    @property
+    def learnt(self) -> int:
+        """A count that grows whenever a watched FP32 run shows the model more of itself."""
 
     @property
     def weights(self) -> Mapping[str, Weight]: ...

@@ -70,12 +70,12 @@ class Accuracy(Metric):
         self.note = (self._classes.note + cut).strip()
 
     def records(self, batch: int, outputs: Outputs) -> Records:
-        value, samples = outputs[self._output].value, self.task.samples(batch)
+        value, samples = outputs[self._output].value.cpu(), self.task.samples(batch)
         rows = self.task.data.rows[batch]
         value = value[None] if rows == 1 and value.shape[:1] != (1,) else value
         if value.shape[:1] != (rows,):
             raise self._misfit(samples[0], value)
-        mask = attention_mask(self.task.data[batch], value.shape)
+        mask = attention_mask(self.task.data[batch], value)
         masks = [None] * rows if mask is None else mask.reshape(rows, -1)
         return [self._record(*each) for each in zip(samples, value, masks, strict=False)]
 

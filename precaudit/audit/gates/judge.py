@@ -1,9 +1,10 @@
 """Measure a plan or a candidate, and hold the same runs to every gate."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from precaudit.audit.bench import Bench
@@ -15,7 +16,6 @@ from precaudit.audit.measurement import Measurement, percent
 from precaudit.audit.result import Gate, Score
 from precaudit.errors import InputError
 from precaudit.models.candidate import Candidate
-from precaudit.models.model import Outputs
 from precaudit.models.plan import Plan
 
 
@@ -54,9 +54,9 @@ class Judge:
         self._fp32: list[Any] = []
         self._need_figures()
         if self._metric:
-            self._metric.learn(bench.reference[batch] for batch in range(len(bench.data)))
-            for batch in bench.progress(range(len(bench.data)), "Scoring FP32"):
-                self._fp32 += self._metric.records(batch, bench.reference[batch])
+            others = bench.team.ask("score")
+            ours = bench.progress(bench.team.share(len(bench.data)), "Scoring FP32")
+            self._fp32 = [*fp32_records(bench, self._metric, ours), *chain.from_iterable(others)]
             self._metric.vet(self._fp32, self._limits.max_drop)
 
     def trial(self, plan: Plan, stage: str, candidate: Candidate | None = None) -> Trial:
@@ -64,8 +64,11 @@ class Judge:
         if not (self._metric or candidate):
             return Trial({flush: self._bench.measure(plan, flush, stage) for flush in modes}, {})
         if candidate or plan not in self._trials:
-            runs = {flush: self._run(plan, flush, stage, candidate) for flush in modes}
-            self._trials[plan] = Trial(*({k: run[at] for k, run in runs.items()} for at in (0, 1)))
+            record = self._metric.narrow_records if self._metric else None
+            runs = {k: self._bench.measure_afresh(plan, k, stage, candidate, record) for k in modes}
+            self._trials[plan] = Trial(
+                {k: run[0] for k, run in runs.items()}, {k: run[1] for k, run in runs.items()}
+            )
         return self._trials[plan]
 
     def gates(self, trial: Trial, cost: Cost) -> tuple[Gate, ...]:
@@ -79,19 +82,6 @@ class Judge:
         if self._metric and self._limits.max_drop:
             gaps.append((self._worst(self._metric, trial)[0], self._limits.max_drop))
         return max((gap / max(allowed, 1e-12) for gap, allowed in gaps), default=0.0)
-
-    def _run(
-        self, plan: Plan, flush: bool, stage: str, candidate: Candidate | None
-    ) -> tuple[Any, Any]:
-        bench, records = self._bench, list[Any]()
-
-        def seen(batch: int, outputs: Outputs) -> None:
-            # FP32's outputs suited the metric, so a refusal is the narrow run's failure.
-            with suppress(InputError, KeyError):
-                records.extend(self._metric.records(batch, outputs) if self._metric else ())
-
-        batches = bench.progress(range(len(bench.data)), stage + ", subnormals flushed" * flush)
-        return bench.probe(plan, batches, flush, candidate=candidate, seen=seen), records
 
     def _worst(self, metric: Metric, trial: Trial) -> tuple[float, float, bool]:
         """Return the largest drop, its score, and whether it came with subnormals flushed."""
@@ -163,6 +153,11 @@ class Judge:
                 raise InputError(
                     f"No output of {bench.model.name} has a {name}. Leave out {option}."
                 )
+
+
+def fp32_records(bench: Bench, metric: Metric, batches: Iterable[int]) -> list[Any]:
+    metric.learn(bench.reference[batch] for batch in range(len(bench.data)))
+    return [each for batch in batches for each in metric.records(batch, bench.reference[batch])]
 
 
 def _least(measurement: Measurement, fields: Sequence[str]) -> float | None:

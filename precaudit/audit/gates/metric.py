@@ -64,6 +64,13 @@ class Metric(ABC):
     def records(self, batch: int, outputs: Outputs) -> Records:
         """Return what the score needs of each real sample in a batch."""
 
+    def narrow_records(self, batch: int, outputs: Outputs) -> Records:
+        """FP32's outputs suited the metric, so a refusal is the narrow run's failure."""
+        try:
+            return self.records(batch, outputs)
+        except (InputError, KeyError):
+            return ()
+
     @abstractmethod
     def scorer(self, records: Records) -> Scorer: ...
 

@@ -32,7 +32,7 @@ class Perplexity(Metric):
             )
         self._vocabulary = logits.shape[-1]
         targets = tokens[:, 1:].clone()
-        if (mask := attention_mask(feed, logits.shape)) is not None:
+        if (mask := attention_mask(feed, logits)) is not None:
             real = mask.reshape(tokens.shape)
             targets[~(real[:, 1:] & real[:, :-1])] = IGNORED
         records = []
@@ -78,5 +78,6 @@ def _tokens(batch: Batch, logits: Tensor) -> Tensor | None:
         ids = batch[name]
         fits = logits.ndim == 3 and ids.shape == logits.shape[:2] and ids.dtype.kind in "iu"
         if fits and role(Input(name)) in (Role.TOKENS, Role.OTHER):
-            return torch.from_numpy(ids).long() if ids.max() < logits.shape[2] else None
+            known = ids.max() < logits.shape[2]
+            return torch.from_numpy(ids).to(logits.device, torch.int64) if known else None
     return None

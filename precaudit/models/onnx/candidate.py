@@ -30,7 +30,7 @@ from precaudit.models.onnx.model import OnnxModel
 from precaudit.models.onnx.outputs import tensors_in
 from precaudit.models.onnx.prepare import prepare
 from precaudit.models.onnx.read import bodies, read_model
-from precaudit.models.onnx.runtime import Skeleton, stored_tensors, to_engine
+from precaudit.models.onnx.runtime import Skeleton, placed, stored_tensors, to_engine
 from precaudit.models.onnx.slots import TYPE_CODES
 from precaudit.models.onnx.steps import compile_graph
 from precaudit.models.onnx.write import runtime_objection
@@ -66,10 +66,9 @@ class OnnxCandidate:
         if missing := sorted(set(self._main.captures) - {*self._main.inputs, *graph.initializers}):
             raise file.invalid(f"it reads {missing[0]!r}, which nothing computes")
         _refuse_opaque_bodies(file)
-        self._typing = Typing(
-            file.name, file.model.opset_imports, stored_tensors(graph), file.fp8.casts
-        )
-        self._fallback = Fallback(file.model)
+        weights = stored_tensors(graph, original.device)
+        self._typing = Typing(file.name, file.model.opset_imports, weights, file.fp8.casts)
+        self._fallback = Fallback(file.model, original.device)
         required = [spec.name for spec in original.inputs if not spec.optional]
         fed = [v.name or "" for v in graph.inputs if v.name in required or not v.is_initializer()]
         self._inputs = _paired(fed, required)
@@ -137,7 +136,8 @@ class OnnxCandidate:
             name = value.name or ""
             if (source := self._inputs.get(name, name)) in batch:
                 rounds = not keep.issuperset(user.name for user in value.consumers())
-                values[name] = self._fed(value, to_engine(batch[source]), rounds, flush)
+                given = placed(to_engine(batch[source]), self._original.device)
+                values[name] = self._fed(value, given, rounds, flush)
             elif not (value.is_initializer() or isinstance(value.type, ir.OptionalType)):
                 raise InputError(
                     f"{self._file.name} takes {name!r}, which {self._original.name} does not. "

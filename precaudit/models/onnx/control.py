@@ -14,6 +14,9 @@ MAX_TRIPS = 100_000
 
 
 class Runner(Protocol):
+    @property
+    def device(self) -> torch.device: ...
+
     def enter(self, step: Step, body: Block, inputs: Sequence[Any]) -> list[Any]: ...
 
 
@@ -24,18 +27,17 @@ def _if(run: Runner, step: Step, inputs: list[Any]) -> list[Any]:
 def _loop(run: Runner, step: Step, inputs: list[Any]) -> list[Any]:
     limit, going, *state = [*inputs, None][: max(len(inputs), 2)]
     trips = float("inf") if limit is None else limit.item()
-    going = torch.tensor(True) if going is None else going
+    going = torch.tensor(True, device=run.device) if going is None else going
     rows: list[list[Tensor]] = []
     while len(rows) < trips and going.item():
-        going, *rest = run.enter(
-            step, step.bodies["body"], [torch.tensor(len(rows)), going, *state]
-        )
+        trip = torch.tensor(len(rows), device=run.device)
+        going, *rest = run.enter(step, step.bodies["body"], [trip, going, *state])
         state = rest[: len(state)]
         rows.append(rest[len(state) :])
     if rows:
         return [*state, *(_stack(step, column, 0) for column in zip(*rows, strict=True))]
     scanned = step.node.attributes["body"].as_graph().outputs[1 + len(state) :]
-    return [*state, *map(_no_rows, scanned)]
+    return [*state, *(_no_rows(value, run.device) for value in scanned)]
 
 
 def _scan(run: Runner, step: Step, inputs: list[Any]) -> list[Any]:
@@ -54,7 +56,8 @@ def _scan(run: Runner, step: Step, inputs: list[Any]) -> list[Any]:
         state = results[:split]
         rows.append(results[split:])
     if not rows:
-        return [*state, *map(_no_rows, step.node.attributes["body"].as_graph().outputs[split:])]
+        declared = step.node.attributes["body"].as_graph().outputs[split:]
+        return [*state, *(_no_rows(value, run.device) for value in declared)]
     scanned = [
         _stack(
             step, column[:: -1 if setting("output_directions", k) else 1], setting("output_axes", k)
@@ -78,10 +81,10 @@ def _stack(step: Step, column: Sequence[Tensor], axis: int) -> Tensor:
     return torch.stack(list(column), axis)
 
 
-def _no_rows(declared: ir.Value) -> Tensor:
+def _no_rows(declared: ir.Value, device: torch.device) -> Tensor:
     shape = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
     dtype = ir.tensor_adapters.to_torch_dtype(declared.dtype or ir.DataType.FLOAT)
-    return torch.empty([0, *shape], dtype=dtype)
+    return torch.empty([0, *shape], dtype=dtype, device=device)
 
 
 CONTROL: dict[str, Callable[[Runner, Step, list[Any]], list[Any]]] = {

@@ -35,7 +35,7 @@ def gap(actual: Sequence[Any], expected: Sequence[Any]) -> float:
         got = ours.get(name)
         if got is None or got.shape != want.shape or got.dtype != want.dtype:
             return math.inf
-        got, want = got.detach().double(), want.double()
+        got, want = got.detach().cpu().double(), want.cpu().double()
         counted = (got != want) & ~(got.isnan() & want.isnan())
         size = torch.where(want.isfinite(), want, 0).norm().item()
         distance = torch.where(counted, got - want, 0).norm().item() / max(size, 1e-30)

@@ -16,6 +16,7 @@ from precaudit.models.onnx.fallback import Fallback
 from precaudit.models.onnx.steps import Block, Step
 from precaudit.models.onnx.work import work_of
 from precaudit.models.operands import fitted
+from precaudit.numerics.devices import raise_device_fault
 from precaudit.numerics.scaling import Axes
 
 
@@ -53,6 +54,10 @@ class Run:
     entered: set[int] = field(default_factory=set)  # the ids of the blocks that ran
     _rounded: dict[str, Tensor] = field(default_factory=dict)  # the narrow twins of `values`
     _trips: int = 0
+
+    @property
+    def device(self) -> torch.device:
+        return self.fallback.device
 
     def execute(self, block: Block, free: bool = True) -> None:
         self.entered.add(id(block))
@@ -94,8 +99,8 @@ class Run:
             try:
                 with narrow_sums() if emulated else nullcontext():
                     result = step.lowering(*inputs)
-            except Exception:  # whatever torch refuses, ONNX Runtime runs or explains
-                pass
+            except Exception as error:  # whatever torch refuses, ONNX Runtime runs or explains
+                raise_device_fault(error)
             else:
                 results = result if isinstance(result, tuple) else (result,)
                 if not any(port.tensor for port in step.outputs[len(results) :]):

@@ -11,7 +11,8 @@ import onnxruntime as ort
 import torch
 from onnx import helper
 
-from precaudit.models.onnx.runtime import open_session, run_session
+from precaudit.models.onnx.runtime import open_session, placed, run_session
+from precaudit.numerics.devices import CPU
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
@@ -33,9 +34,13 @@ def seed_nodes(nodes: Sequence[onnx.NodeProto], opset: int) -> None:
 
 
 class Fallback:
-    """Single-node sessions of one model, shared between nodes that are alike."""
+    """Single-node sessions of one model, shared between nodes that are alike.
 
-    def __init__(self, model: ir.Model) -> None:
+    They run on the CPU, and their results go to `device`.
+    """
+
+    def __init__(self, model: ir.Model, device: torch.device = CPU) -> None:
+        self.device = device
         self._opsets = dict(model.opset_imports)
         self._ir_version = model.ir_version
         self._protos: dict[ir.Node, onnx.NodeProto] = {}
@@ -64,7 +69,7 @@ class Fallback:
             opsets = [helper.make_opsetid(*entry) for entry in self._opsets.items()]
             model = helper.make_model(graph, opset_imports=opsets, ir_version=self._ir_version)
             sessions[key] = open_session(model)
-        results = iter(run_session(sessions[key], feed))
+        results = iter(placed(run_session(sessions[key], feed), self.device))
         return [next(results) if name else None for name in proto.output]
 
     def _isolate(self, node: ir.Node) -> onnx.NodeProto:

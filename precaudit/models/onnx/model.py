@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
+import torch
 
 from precaudit.errors import InputError, PrecauditError, RunError
 from precaudit.inputs import Batch, Input
@@ -25,15 +26,18 @@ from precaudit.models.onnx.read import read_model
 from precaudit.models.onnx.widen import widen
 from precaudit.models.onnx.write import check_loads, save
 from precaudit.models.plan import Plan, Wire
+from precaudit.numerics.devices import CPU
 from precaudit.numerics.formats import Format
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
 
 
-def load(path: Path, format: Format, has_fp8: bool = False) -> "OnnxModel":
+def load(
+    path: Path, format: Format, has_fp8: bool = False, device: torch.device = CPU
+) -> "OnnxModel":
     """Open an ONNX file, to be run in FP32 or under plans for `format`, and for FP8 below it."""
     model, files = read_model(path)
-    return OnnxModel(model, format, path.name, files, has_fp8)
+    return OnnxModel(model, format, path.name, files, has_fp8, device)
 
 
 class OnnxModel:
@@ -48,8 +52,9 @@ class OnnxModel:
         name: str,
         files: Sequence[Path],
         has_fp8: bool = False,
+        device: torch.device = CPU,
     ) -> None:
-        self.name, self.files, self._format = name, files, format
+        self.name, self.files, self._format, self.device = name, files, format, device
         self.folder = files[0].parent if files else None
         try:
             prepare(model)
@@ -70,6 +75,10 @@ class OnnxModel:
     @property
     def weights(self) -> Mapping[str, Weight]:
         return self._program.weights
+
+    @property
+    def learnt(self) -> int:
+        return len(self._program.entered)
 
     @cached_property
     def modules(self) -> Mapping[str, str]:
@@ -116,10 +125,10 @@ class OnnxModel:
         while self._opsets:
             opset = self._opsets.pop(0)
             try:
-                return Program(raise_opset(self._original, opset), self._format)
+                return Program(raise_opset(self._original, opset), self._format, self.device)
             except RunError as error:
                 self._give_up_opset(opset, error)
-        return Program(self._original, self._format)
+        return Program(self._original, self._format, self.device)
 
     def _give_up_opset(self, opset: int, error: PrecauditError) -> None:
         cause = str(error) if isinstance(error, RunError) else "the outputs change"

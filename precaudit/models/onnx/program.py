@@ -14,9 +14,10 @@ from precaudit.models.observer import Observer
 from precaudit.models.onnx.engine import Run
 from precaudit.models.onnx.fallback import Fallback
 from precaudit.models.onnx.outputs import rankings, tensors_in
-from precaudit.models.onnx.runtime import stored_tensors, to_engine
+from precaudit.models.onnx.runtime import placed, stored_tensors, to_engine
 from precaudit.models.onnx.steps import compile_graph
 from precaudit.models.plan import Plan
+from precaudit.numerics.devices import CPU
 from precaudit.numerics.formats import Format
 from precaudit.numerics.rounding import round_to
 from precaudit.numerics.scaling import Axes, quantise
@@ -26,14 +27,14 @@ _CACHE_BYTES = 1 << 30
 
 
 class Program:
-    def __init__(self, model: ir.Model, format: Format) -> None:
-        self.model = model
+    def __init__(self, model: ir.Model, format: Format, device: torch.device = CPU) -> None:
+        self.model, self._device = model, device
         self._rankings = rankings(model.graph)
         scores = frozenset(name for name, _ in self._rankings.values())
         self.main = compile_graph(model.graph, model.opset_imports, format, spare=scores)
         self.entered: set[int] = set()
-        self.fallback = Fallback(model)
-        self._stored = stored_tensors(model.graph)
+        self.fallback = Fallback(model, device)
+        self._stored = stored_tensors(model.graph, device)
         self._rounded: dict[str, tuple[object, Tensor]] = {}
 
     @cached_property
@@ -58,7 +59,7 @@ class Program:
         self.fallback.restart()
         values: dict[str, Any] = dict.fromkeys(self.main.inputs)  # None for an absent optional
         values |= self._stored
-        values |= {name: to_engine(value) for name, value in feed.items()}
+        values |= {name: placed(to_engine(value), self._device) for name, value in feed.items()}
         run = kind(values, self.fallback, observer=observer, entered=self.entered)
         run.weights = self.weights
         if observer and torch.is_grad_enabled():  # a backward pass keeps every activation

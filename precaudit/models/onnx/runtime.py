@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from precaudit.errors import RunError
+from precaudit.numerics.devices import CPU
 from precaudit.numerics.formats import Format
 from precaudit.numerics.rounding import torch_dtype
 
@@ -64,6 +65,13 @@ def to_engine(value: Any) -> Any:
         return torch.from_numpy(array.view(array.dtype.name))  # torch refuses some C aliases
 
 
+def placed(value: Any, device: torch.device) -> Any:
+    """Return one of the engine's values on `device`. What is no tensor stays where it is."""
+    if isinstance(value, list):
+        return [placed(item, device) for item in value]
+    return value.to(device) if isinstance(value, torch.Tensor) else value
+
+
 def onnx_type(format: Format) -> ir.DataType:
     return ir.tensor_adapters.from_torch_dtype(torch_dtype(format))
 
@@ -74,10 +82,10 @@ def to_stored(values: torch.Tensor, format: Format) -> ir.TensorProtocol:
     return ir.Tensor(bits.numpy(force=True).view(onnx_type(format).numpy()), onnx_type(format))
 
 
-def stored_tensors(graph: ir.Graph) -> dict[str, Any]:
+def stored_tensors(graph: ir.Graph, device: torch.device = CPU) -> dict[str, Any]:
     """Return a graph's initializers as the engine's values."""
     return {
-        name: to_engine(value.const_value.numpy())
+        name: placed(to_engine(value.const_value.numpy()), device)
         for name, value in graph.initializers.items()
         if value.const_value is not None
     }

@@ -9,6 +9,7 @@ from torch.nn import functional
 from precaudit.models.pytorch.emulator import Emulator
 from precaudit.models.pytorch.imposer import Args, Function, Keywords
 from precaudit.models.pytorch.rules import Rules
+from precaudit.numerics.devices import raise_device_fault
 from precaudit.numerics.formats import Format
 
 
@@ -61,7 +62,8 @@ def _differentiably(func: Function, args: Args, kwargs: Keywords) -> Any:
         )
     try:
         return func(*args, **kwargs)
-    except RuntimeError:
+    except RuntimeError as error:
+        raise_device_fault(error)
         with torch.no_grad():
             plain = [arg.detach() if isinstance(arg, Tensor) else arg for arg in args]
             return func(*plain, **kwargs)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from precaudit.inputs import ANY_NAME, Batch, Input
+from precaudit.numerics.devices import CPU
 
 Borrow: TypeAlias = Callable[[], AbstractContextManager[None]]
 """Opens a block in which the module is the FP32 reference."""
@@ -23,8 +24,8 @@ class Caller:
     A first parameter that is annotated as a dict, or is named like one, gets the whole batch.
     """
 
-    def __init__(self, module: nn.Module) -> None:
-        self.module = module
+    def __init__(self, module: nn.Module, device: torch.device = CPU) -> None:
+        self.module, self.device = module, device
         parameters = list(inspect.signature(module.forward).parameters.values())
         named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         kinds = {parameter.kind for parameter in parameters}
@@ -42,7 +43,7 @@ class Caller:
 
     def prepare(self, batch: Batch, in_fp32: Borrow) -> dict[str, Any]:
         """Return fresh tensors, which the module may overwrite."""
-        return {name: _tensor(array) for name, array in batch.items()}
+        return {name: _tensor(array, self.device) for name, array in batch.items()}
 
     def call(self, feed: Mapping[str, Any]) -> Any:
         """Run the module, and return what counts as its outputs."""
@@ -63,11 +64,11 @@ class Caller:
         return ()
 
 
-def _tensor(array: Any) -> Tensor | list[Any]:
+def _tensor(array: Any, device: torch.device) -> Tensor | list[Any]:
     if array.dtype == object:
         texts: list[Any] = array.tolist()
         return texts
-    return torch.from_numpy(array.copy())
+    return torch.from_numpy(array.copy()).to(device)
 
 
 def _may_be_a_dict(parameter: inspect.Parameter) -> bool:

@@ -54,9 +54,10 @@ def continued(feed: Mapping[str, Any], tokens: Tensor, with_positions: bool) -> 
     if "attention_mask" in feed:
         longer["attention_mask"] = torch.cat([mask, torch.ones_like(tokens).to(mask.dtype)], 1)
     if with_positions and not mask[:, -1].all():
-        own = torch.arange(prompts.shape[1]).expand_as(prompts)
+        own = torch.arange(prompts.shape[1], device=prompts.device).expand_as(prompts)
         last = (own * (mask != 0)).amax(1, keepdim=True)
-        longer["position_ids"] = torch.cat([own, last + 1 + torch.arange(tokens.shape[1])], 1)
+        further = last + 1 + torch.arange(tokens.shape[1], device=prompts.device)
+        longer["position_ids"] = torch.cat([own, further], 1)
     return longer
 
 
@@ -69,6 +70,6 @@ def _padded_on_the_left(feed: Mapping[str, Any]) -> dict[str, Any]:
 
 def _stand_in(feed: Mapping[str, Any], start: int, count: int) -> Tensor:
     """The encoder's own tokens after the start token, or else that alone."""
-    rows = len(next(iter(feed.values())))
+    first = next(iter(feed.values()))
     rest = [feed["input_ids"][:, :count]] if "input_ids" in feed else []
-    return torch.cat([torch.full((rows, 1), start), *rest], 1)
+    return torch.cat([torch.full((len(first), 1), start, device=first.device), *rest], 1)

@@ -117,7 +117,7 @@ class Emulator(Imposer):
         self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool
     ) -> Tensor:
         scores = self.narrowed(self.narrowed(q * q.shape[-1] ** -0.5).float() @ k.mT).float()
-        mask = torch.full(scores.shape[-2:], -math.inf).triu(1) if causal else mask
+        mask = scores.new_full(scores.shape[-2:], -math.inf).triu(1) if causal else mask
         return functional.scaled_dot_product_attention(
             q * 0, k, v, scores if mask is None else scores + mask
         )

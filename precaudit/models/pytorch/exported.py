@@ -1,15 +1,18 @@
 """A program from `torch.export`, run as the modules that it was traced from."""
 
+import copy
 import warnings
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
+from torch.export.passes import move_to_device_pass
 from torch.utils._pytree import tree_unflatten
 
 from precaudit.inputs import Input
 from precaudit.models.pytorch.calling import Caller
+from precaudit.numerics.devices import CPU
 
 
 def module_of_program(program: ExportedProgram) -> nn.Module:
@@ -29,8 +32,10 @@ def module_of_program(program: ExportedProgram) -> nn.Module:
 class ProgramCaller(Caller):
     """An exported program declares its inputs, and takes them nested as they were traced."""
 
-    def __init__(self, program: ExportedProgram) -> None:
-        super().__init__(module_of_program(program))
+    def __init__(self, program: ExportedProgram, device: torch.device = CPU) -> None:
+        if device != CPU:  # its graph names the device that it was traced on
+            program = move_to_device_pass(copy.deepcopy(program), device)
+        super().__init__(module_of_program(program), device)
         traced = {n.name: n.meta.get("val") for n in program.graph.nodes if n.op == "placeholder"}
         self._arguments = [
             spec.arg

@@ -18,6 +18,7 @@ from precaudit.inputs import Batch, Input
 from precaudit.models.pytorch.calling import Borrow, Caller
 from precaudit.models.pytorch.decoding import continued, greedy_tokens
 from precaudit.models.pytorch.loan import float_weights
+from precaudit.numerics.devices import CPU, raise_device_fault
 
 NEW_TOKENS = 32
 _PROMPT_LENGTH = "prompt length"
@@ -34,8 +35,8 @@ class TransformersCaller(Caller):
     If told that it `continues`, a decoder-only model gets its prompts continued in the same way.
     """
 
-    def __init__(self, module: nn.Module, continues: bool) -> None:
-        super().__init__(module)
+    def __init__(self, module: nn.Module, continues: bool, device: torch.device = CPU) -> None:
+        super().__init__(module, device)
         self._model: Any = module
         self._accepts = set(inspect.signature(module.forward).parameters)
         self._continues = continues
@@ -120,6 +121,7 @@ class TransformersCaller(Caller):
             with in_fp32(), torch.no_grad():
                 return greedy_tokens(self._model, super().prepare(batch, in_fp32), NEW_TOKENS)
         except Exception as error:
+            raise_device_fault(error)
             cause = str(error).strip().partition("\n")[0]
             raise RunError(f"greedy decoding raised {type(error).__name__}: {cause}") from error
 

@@ -28,6 +28,11 @@ class Ledger:
     outputs: dict[str, str] = field(default_factory=dict)
     """The tensor behind each of the model's outputs."""
 
+    @property
+    def entries(self) -> int:
+        tables = self.seen, self.entered, self.overwritten, self.indexers, self.constants
+        return sum(map(len, (*tables, self.outputs, self.needs, *self.needs.values())))
+
     def scratch(self) -> "Ledger":
         """Return a ledger for one run, which leaves this one as it is."""
         return Ledger(self.survey, overwritten=set(self.overwritten))

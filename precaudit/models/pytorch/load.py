@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,25 +22,31 @@ from precaudit.models.pytorch.model import TorchModel
 from precaudit.models.pytorch.scopes import Scope
 from precaudit.models.pytorch.sources import HUB_PREFIX, factory_in
 from precaudit.models.pytorch.stored import StoredWeights
+from precaudit.numerics.devices import CPU
 from precaudit.numerics.formats import Format
 from precaudit.user_code import own_random_state, source_file, user_function
 
 
 def load(
-    source: object, format: Format, *, weights: Path | None = None, trust: bool = False
+    source: object,
+    format: Format,
+    *,
+    weights: Path | None = None,
+    trust: bool = False,
+    device: torch.device = CPU,
 ) -> TorchModel | StoredWeights:
     """Open a model, to be run in FP32 or under plans for `format`. Bad input raises InputError."""
     if not isinstance(source, str | os.PathLike):
         if weights:
             raise InputError("`weights` would change your module. Load them into it yourself.")
-        return _model(source, format, type(unwrapped(source)).__name__)
+        return _model(source, format, device, type(unwrapped(source)).__name__)
     text, files = os.fspath(source), [weights] if weights else []
     with own_random_state():
         if text.startswith(HUB_PREFIX) or Path(text).is_dir():
             if weights:
                 raise InputError(f"{text} has its own weights. Leave out --weights.")
             found = hub.fetch(text, trust)
-            caller = TransformersCaller(found.module, continues=True)
+            caller = TransformersCaller(found.module, continues=True, device=device)
             return TorchModel(caller, format, found.name, found.files, found.folder, found.notes)
         if factory := factory_in(text):
             content, file = _build(*factory)
@@ -52,7 +59,7 @@ def load(
                 raise InputError(f"--weights needs a module to fill, and {name} is none.")
             notes += load_weights(unwrapped(content), weights, trust)
     files += [file] if file else []
-    return _model(content, format, name, files, file.parent if file else None, notes)
+    return _model(content, format, device, name, files, file.parent if file else None, notes)
 
 
 _AS_BUILT = "The weights are as the factory left them; --weights loads a checkpoint."
@@ -103,6 +110,7 @@ def _read(path: Path, trust: bool) -> Any:
 def _model(
     content: Any,
     format: Format,
+    device: torch.device,
     name: str,
     files: Sequence[Path] = (),
     folder: Path | None = None,
@@ -111,7 +119,7 @@ def _model(
     module = unwrapped(content)
     mend = "To measure errors and get a plan, scan model.py:factory --weights FILE."
     if isinstance(module, torch.export.ExportedProgram):
-        return TorchModel(ProgramCaller(module), format, name, files, folder, notes)
+        return TorchModel(ProgramCaller(module, device), format, name, files, folder, notes)
     if not isinstance(module, nn.Module):
         if (found := next(state_dicts(module), None)) is None:
             raise InputError(f"{name} is neither a module nor a state dict. Give one of those.")
@@ -130,10 +138,8 @@ def _model(
             f"Weights are {' and '.join(sorted(types))} already. The reference runs them in FP32; "
             "scan the FP32 original, if there is one, to count their rounding too.",
         ]
-    caller = (
-        TransformersCaller(module, continues=False) if is_transformer(module) else Caller(module)
-    )
-    return TorchModel(caller, format, name, files, folder, notes)
+    kind = partial(TransformersCaller, continues=False) if is_transformer(module) else Caller
+    return TorchModel(kind(module, device=device), format, name, files, folder, notes)
 
 
 def _check(module: nn.Module, name: str) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from precaudit.numerics.devices import CPU
 from precaudit.user_code import own_random_state
 
 
@@ -25,15 +26,17 @@ def float_weights(model: nn.Module) -> dict[str, Tensor]:
 
 
 class Loan:
-    """Each run starts from the module's state at the time that this was made, on the CPU."""
+    """Each run starts from the module's state at the time that this was made, on `device`."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self.weights = float_weights(model)
-        self.reference = {name: _on_cpu(tensor.data) for name, tensor in self.weights.items()}
+    def __init__(self, model: nn.Module, device: torch.device = CPU) -> None:
+        self.weights, self._device = float_weights(model), device
+        self.reference = {
+            name: x.data.to(device, torch.float32) for name, x in self.weights.items()
+        }
         """The weights in FP32."""
         self._states = [(module, vars(module)) for module in model.modules()]
         self._others = [
-            (tensor, tensor.data.cpu())
+            (tensor, tensor.data.to(device))
             for tensor in (*model.parameters(), *model.buffers())
             if not tensor.is_floating_point()
         ]
@@ -59,8 +62,14 @@ class Loan:
                 tensor.data = _copy(value) if on_trial or id(tensor) in self._written else value
             for module, state in self._states:
                 # An overridden `train` may rewrite weights, as LoRA's merge does.
-                _set_state(module, {k: _fresh(v) for k, v in state.items()} | {"training": False})
-            with own_random_state(), torch.autocast("cpu", enabled=False), _uncompiled():
+                fresh = {name: _fresh(value, self._device) for name, value in state.items()}
+                _set_state(module, fresh | {"training": False})
+            with (
+                own_random_state(),
+                torch.autocast("cpu", enabled=False),
+                _uncompiled(),
+                _on(self._device),
+            ):
                 random.seed(0)
                 np.random.seed(0)
                 torch.default_generator.manual_seed(0)
@@ -74,8 +83,25 @@ class Loan:
                 tensor.data = value
 
 
-def _on_cpu(tensor: Tensor) -> Tensor:
-    return tensor.to("cpu", torch.float32)
+def random_state(device: torch.device) -> Tensor:
+    """The state of every torch generator that a run on `device` may draw from."""
+    gpus = [] if device == CPU else [torch.get_device_module(device).get_rng_state(device)]
+    return torch.cat([torch.get_rng_state(), *gpus])
+
+
+@contextmanager
+def _on(device: torch.device) -> Iterator[None]:
+    """A GPU has a generator and an autocast of its own."""
+    if device == CPU:
+        yield
+        return
+    backend, own = (
+        torch.get_device_module(device),
+        torch.random.fork_rng([device], device_type=device.type),
+    )
+    with backend.device(device), own, torch.autocast(device.type, enabled=False):
+        backend.manual_seed(0)
+        yield
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -91,11 +117,11 @@ def _set_state(module: nn.Module, state: dict[str, Any]) -> None:
     object.__setattr__(module, "__dict__", state)
 
 
-def _fresh(value: Any) -> Any:
+def _fresh(value: Any, device: torch.device) -> Any:
     kind = type(value)
     if kind is dict or kind is OrderedDict or kind is list or kind is set:
         return value.copy()
-    return value.detach().to("cpu", copy=True) if kind is Tensor else value
+    return value.detach().to(device, copy=True) if kind is Tensor else value
 
 
 def _uncompiled() -> AbstractContextManager[Any]:

@@ -18,7 +18,7 @@ from precaudit.models.plan import Plan, Wire
 from precaudit.models.pytorch.calling import Caller
 from precaudit.models.pytorch.emulator import Emulator
 from precaudit.models.pytorch.ledger import Ledger
-from precaudit.models.pytorch.loan import Loan
+from precaudit.models.pytorch.loan import Loan, random_state
 from precaudit.models.pytorch.names import constant_of, module_of
 from precaudit.models.pytorch.outputs import comparable, outputs_in
 from precaudit.models.pytorch.replay import Products, Replayer
@@ -26,6 +26,7 @@ from precaudit.models.pytorch.rules import Rules
 from precaudit.models.pytorch.scopes import install
 from precaudit.models.pytorch.survey import Survey, Surveyor
 from precaudit.models.pytorch.watcher import Watcher
+from precaudit.numerics.devices import raise_device_fault
 from precaudit.numerics.formats import Format
 from precaudit.numerics.rounding import torch_dtype
 
@@ -46,10 +47,10 @@ class TorchModel:
         folder: Path | None = None,
         notes: Sequence[str] = (),
     ) -> None:
-        self.name, self.files, self.folder = name, files, folder
+        self.name, self.files, self.folder, self.device = name, files, folder, caller.device
         self.inputs: Sequence[Input] = caller.inputs
         self._caller, self._format, self._notes = caller, format, notes
-        self._loan, self._ledger = Loan(caller.module), Ledger()
+        self._loan, self._ledger = Loan(caller.module, caller.device), Ledger()
         self._owners = {
             name: name.rpartition(".")[0] for name, _ in caller.module.named_parameters()
         }
@@ -69,6 +70,10 @@ class TorchModel:
         return self._described
 
     @property
+    def learnt(self) -> int:
+        return self._ledger.entries + self._most_calls
+
+    @property
     def modules(self) -> Mapping[str, str]:
         return self._modules
 
@@ -83,9 +88,9 @@ class TorchModel:
             self.run(batch, observer=Observer())
             feed = self._feed(batch)
             with self._loan.lend(self._loan.reference):
-                before = torch.get_rng_state()
+                before = random_state(self.device)
                 plain = dict(outputs_in(self._call(feed, None)))
-                is_random = not torch.equal(before, torch.get_rng_state())
+                is_random = not torch.equal(before, random_state(self.device))
         except RunError as error:
             raise InputError(
                 f"{self.name} does not run in FP32 on the first batch: {error}\n"
@@ -193,6 +198,7 @@ class TorchModel:
         try:
             return self._caller.call(feed)
         except (Exception, SystemExit) as error:
+            raise_device_fault(error)
             failed = mode.failed if mode else None
             where = failed[1] if failed and failed[0] is error else "forward"
             cause = str(error).strip().partition("\n")[0]
@@ -238,6 +244,7 @@ def _outline(batch: Batch) -> str:
 def _agree(ours: Tensor, plain: Tensor | None) -> bool:
     if plain is None or (plain := comparable(plain)).shape != ours.shape:
         return False
+    plain = plain.to(ours.device)
     gap, size = (
         (x.double().nan_to_num(0, 0, 0)).norm() for x in (ours.double() - plain.double(), ours)
     )

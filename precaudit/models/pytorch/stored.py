@@ -10,6 +10,7 @@ from precaudit.errors import InputError
 from precaudit.inputs import Input
 from precaudit.models.model import Weight
 from precaudit.models.plan import Plan, Wire
+from precaudit.numerics.devices import CPU
 
 
 class StoredWeights:
@@ -17,6 +18,7 @@ class StoredWeights:
 
     inputs: Sequence[Input] = ()
     folder = None
+    device, learnt = CPU, 0
     wiring: tuple[Wire, ...] = ()
 
     def __init__(

@@ -12,6 +12,7 @@ from precaudit.models.pytorch.emulator import Emulator
 from precaudit.models.pytorch.imposer import Args, Function, Keywords, is_number
 from precaudit.models.pytorch.nests import floats_in, map_floats
 from precaudit.models.pytorch.rules import Rules
+from precaudit.numerics.devices import raise_device_fault
 from precaudit.numerics.formats import Format
 
 
@@ -45,6 +46,7 @@ class Surveyor(Emulator):
         try:
             result = super().perform(layer, op, func, args, kwargs)
         except (RuntimeError, TypeError) as error:
+            raise_device_fault(error)
             result = self._mend(layer, error, op, func, args, kwargs)
         if tensors := floats_in(result) or floats_in(args)[:1]:
             is_narrow = tensors[0].dtype == self.rules.dtype
@@ -58,8 +60,8 @@ class Surveyor(Emulator):
         if any(tensor.dtype == torch.float32 for tensor in floats_in((args, kwargs))):
             try:
                 result = self.run_narrow(op, func, args, kwargs)
-            except (RuntimeError, TypeError):
-                pass
+            except (RuntimeError, TypeError) as again:
+                raise_device_fault(again)
             else:
                 self._survey.mismatched.add(layer)
                 return result
