@@ -265,11 +265,13 @@ def stored_bytes(graph: onnx.GraphProto) -> int:
     )
 
 
-def judge(original: Path, converted: Path, data: Path, ftz: bool = False) -> dict:
+def judge(
+    original: Path, converted: Path, data: Path, ftz: bool = False, batches: int | None = None
+) -> dict:
     reference = ort.InferenceSession(str(original))
     referee = Referee(onnx.load(converted), ftz)
     squared, same = np.zeros((2, len(reference.get_outputs()))), []
-    for file in sorted(data.glob("*.npz")):
+    for file in sorted(data.glob("*.npz"))[:batches]:
         feed = dict(np.load(file))
         expected, actual = reference.run(None, feed), [widen(y) for y in referee.run(feed)]
         for index, (want, got) in enumerate(zip(expected, actual, strict=True)):
