@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from precaudit.audit.result import Digest, Provenance
 from precaudit.data.dataset import Dataset
 from precaudit.models.model import Model
+from precaudit.numerics.devices import CPU
 
 _PACKAGES = ("precaudit", "torch", "onnx", "onnxruntime", "numpy")
 
@@ -41,6 +42,8 @@ def record(
     if data is not None:
         arrays = (pair for batch in data for pair in sorted(batch.items()))
         digests.append(Digest("data", "batches as fed", _of_arrays(arrays)))
+    if model.device != CPU:
+        options = {**options, "device": model.device.type}
     given = {name: _without_folder(value) for name, value in options.items() if value is not None}
     return Provenance(dict(_versions()), given, tuple(digests))
 

@@ -105,7 +105,6 @@ def scan(
         if (
             outputs
             or rivals
-            or team.size > 1
             or options.keep
             or options.narrow
             or options.keep_base
@@ -114,6 +113,8 @@ def scan(
             raise InputError(
                 loaded.unrunnable or "A plan is measured on data. Give some with --calib."
             )
+        if team.size > 1:
+            raise InputError("An audit of weights alone has no data to share. Run one process.")
         provenance = record(loaded, None, {})
         result = scan_weights(loaded, options, progress)
     else:
