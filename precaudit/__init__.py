@@ -11,21 +11,36 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
     from precaudit.api.check import check
+    from precaudit.api.gradients import gradients
     from precaudit.api.pytorch import apply
     from precaudit.api.scan import scan
     from precaudit.audit.finding import Finding
+    from precaudit.audit.gradients.result import GradientResult
     from precaudit.audit.result import Result
     from precaudit.models.plan import Plan
 
-__all__ = ["Finding", "InputError", "Plan", "PrecauditError", "Result", "apply", "check", "scan"]
+__all__ = [
+    "Finding",
+    "GradientResult",
+    "InputError",
+    "Plan",
+    "PrecauditError",
+    "Result",
+    "apply",
+    "check",
+    "gradients",
+    "scan",
+]
 
 # Importing torch takes seconds, which `precaudit --help` should not pay.
 _HOMES = {
     "Finding": "audit.finding",
+    "GradientResult": "audit.gradients.result",
     "Plan": "models.plan",
     "Result": "audit.result",
     "apply": "api.pytorch",
     "check": "api.check",
+    "gradients": "api.gradients",
     "scan": "api.scan",
 }
 

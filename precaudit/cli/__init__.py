@@ -4,11 +4,13 @@ import click
 
 from precaudit.cli.check import check
 from precaudit.cli.formats import formats
+from precaudit.cli.gradients import gradients
 from precaudit.cli.scan import scan
 
 
 @click.group(
-    commands=[scan, check, formats], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[scan, check, gradients, formats],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="precaudit")
 def main() -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 # These may name a file, perhaps with `:function` after it, or something that is no file at all.
-_MAY_BE_PATHS = frozenset({"model", "candidate", "calib", "metric", "preprocess"})
+_MAY_BE_PATHS = frozenset({"model", "candidate", "calib", "metric", "loss", "preprocess"})
 
 
 class ConfigError(click.ClickException):
@@ -31,14 +31,18 @@ class Configured(click.Command):
 
     def _defaults(self, ctx: click.Context, path: Path, table: dict[str, Any]) -> dict[str, Any]:
         group = ctx.find_root().command
-        commands = group.commands if isinstance(group, click.Group) else {self.name or "": self}
+        every = group.commands if isinstance(group, click.Group) else {self.name or "": self}
+        commands = {name: each for name, each in every.items() if isinstance(each, Configured)}
         params = {name: {p.name or "": p for p in each.params} for name, each in commands.items()}
-        known = {key: param for own in params.values() for key, param in own.items()}
+        known = {key: param for own in reversed(params.values()) for key, param in own.items()}
         shared = {key: value for key, value in table.items() if key not in commands}
         defaults = _values(ctx, path, "tool.precaudit", shared, known)
         for name in table.keys() & commands.keys():
             own = _values(ctx, path, f"tool.precaudit.{name}", table[name], params[name])
             defaults |= own if name == self.name else {}
+        for name, param in params[self.name or ""].items():  # `gradients` takes one format
+            if isinstance(defaults.get(name), list) and not param.multiple:
+                defaults[name] = ",".join(defaults[name])
         return defaults
 
 

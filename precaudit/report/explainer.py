@@ -44,8 +44,8 @@ def overview() -> list[str]:
         "A layout counts the bits of sign, exponent and mantissa. Epsilon is the gap above 1. "
         "NaN counts its codes. The FNUZ forms of FP8 have no -0.",
         *(
-            f"{format}'s row is one element. A block of {format.block} shares a scale from 2^-127 to "
-            "2^127, which its largest value sets."
+            f"{format}'s row is one element. A block of {format.block} shares a scale from "
+            "2^-127 to 2^127, which its largest value sets."
             for format in _ALL
             if format.block
         ),

@@ -16,4 +16,8 @@ WRITERS: Mapping[str, Callable[[Result], str]] = {
 
 
 def write_report(result: Result, suffix: str, path: Path) -> None:
-    path.write_text(WRITERS[suffix.lower()](result), encoding="utf-8", errors="backslashreplace")
+    save(WRITERS[suffix.lower()](result), path)
+
+
+def save(text: str, path: Path) -> None:
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")

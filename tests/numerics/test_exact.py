@@ -65,7 +65,7 @@ def test_fp32_agrees_with_struct_and_tf32_with_its_top_bits():
 
 @pytest.mark.parametrize("peak", [1e-50, 0.1, 448.0, 500.0, 512.0, 1e50])
 def test_a_blocks_scale_agrees_with_gfloat(peak):
-    assert block_scale(Fraction(peak), MXFP8) == gfloat.compute_scale_amax(8, [peak])
+    assert block_scale(Fraction(peak), MXFP8) == gfloat.compute_scale_amax(8, np.array([peak]))
 
 
 def test_text_is_rounded_once():

@@ -1,0 +1,69 @@
+"""Find the safe loss scales. The profile only steers: each end of the range is a narrow run."""
+
+import math
+from bisect import bisect_left
+
+from precaudit.audit.gradients.profile import GradientProfile, norm_lost
+from precaudit.audit.gradients.result import Search, Trial
+from precaudit.audit.gradients.runs import Runs
+from precaudit.numerics.formats import BF16
+
+LOWEST, HIGHEST = -32, 64
+"""The exponents of the scales that are searched."""
+
+_SLACK = 1.25  # on an error that rounding alone puts past the tolerance
+_RUINED = 0.5
+
+
+def search(runs: Runs, profile: GradientProfile) -> Search:
+    format, tolerance = profile.options.format, profile.options.tolerance
+    if profile.overflowing:
+        return Search(obstacle="forward-overflow", culprits=tuple(profile.overflowing)[:1])
+    if (top := _greatest(runs, profile)) < LOWEST:
+        return Search(obstacle="not-finite")
+    best = runs.trial(format, top)
+
+    def spoilt(exponent: int) -> tuple[str, ...]:
+        trial = runs.trial(format, exponent)
+        limits = {name: max(tolerance, _SLACK * error) for name, error in best.errors.items()}
+        return _beyond(trial, limits) if trial.is_finite else tuple(limits)
+
+    # An error that is there at the greatest scale is rounding, unless BF16, with an eighth of the
+    # precision and all of FP32's range, does better.
+    if format != BF16 and best.errors[best.worst] > tolerance:
+        rival = runs.trial(BF16, 0).errors
+        lost = (norm_lost(seen, format, best.scale) for seen in profile.at_risk.values())
+        underflows = max(lost, default=0) > tolerance
+        least = tolerance if underflows else max(tolerance, _RUINED / 2)
+        if worse := _beyond(best, {name: max(least, rival.get(name, 0)) for name in best.errors}):
+            return Search(best, None, "too-wide" if underflows else "inaccurate", worse)
+    if best.error > _RUINED:
+        return Search(best, None, "inaccurate", (best.worst,))
+    if cramped := spoilt(top - 1):  # one scale alone leaves no room for the next batch
+        return Search(best, None, "too-wide", cramped)
+
+    exponents = range(LOWEST, top - 1)
+    low = LOWEST + bisect_left(exponents, True, key=lambda exponent: not spoilt(exponent))
+    low = min(low, top - 1)
+    # Gradients spike and they fade, so leave equal room for both. BF16 seldom needs any scale.
+    while spoilt(chosen := max(low, min(0, top - 1)) if format == BF16 else (low + top) // 2):
+        low = chosen + 1
+    return Search(runs.trial(format, chosen), (2.0**low, 2.0**top))
+
+
+def _greatest(runs: Runs, profile: GradientProfile) -> int:
+    """The peaks set a ceiling. A sum inside an operator, or a spike from rounding, can lower it."""
+    format = profile.options.format
+    peak = max((seen.peak for seen in profile.at_risk.values()), default=0)
+    ceiling = min(math.floor(math.log2(format.largest / peak)), HIGHEST) if peak else HIGHEST
+    exponents = range(ceiling, LOWEST - 1, -1)
+    for exponent in exponents[:2]:
+        if runs.trial(format, exponent).is_finite:
+            return exponent
+    return ceiling - bisect_left(exponents, True, key=lambda x: runs.trial(format, x).is_finite)
+
+
+def _beyond(trial: Trial, limits: dict[str, float]) -> tuple[str, ...]:
+    """The weights whose errors pass their limits, the worst first."""
+    names = (name for name, limit in limits.items() if trial.errors[name] > limit)
+    return tuple(sorted(names, key=lambda name: -trial.errors[name]))
