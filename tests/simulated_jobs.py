@@ -96,6 +96,13 @@ def a_module_gets_the_cpus_plan_and_stays_where_it_was(folder):
     assert all(x.is_cpu for x in (*net.parameters(), *net.buffers(), net.unregistered))
 
 
+def an_exported_program_leaves_the_device_that_it_was_traced_on(folder):
+    program = torch.export.export(nn.Sequential(Net()), (torch.from_numpy(DATA[0]["x"]),))
+    before = str(program.graph)
+    assert_as_on_the_cpu(precaudit.scan, program, [batch["x"] for batch in DATA])
+    assert str(program.graph) == before
+
+
 def tf32_is_off_for_the_job_and_back_on_after_it(folder):
     cudnn, matmul, seen = torch.backends.cudnn, torch.backends.cuda.matmul, set()
 
@@ -144,6 +151,7 @@ JOBS = [
     only_nodes_without_a_lowering_leave_the_device,
     fp8_under_a_labelled_gate_gets_the_cpus_plan,
     a_module_gets_the_cpus_plan_and_stays_where_it_was,
+    an_exported_program_leaves_the_device_that_it_was_traced_on,
     tf32_is_off_for_the_job_and_back_on_after_it,
     running_out_of_memory_in_any_product_ends_the_job,
     a_rank_gets_its_own_gpu_unless_one_is_named,

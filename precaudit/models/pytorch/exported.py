@@ -1,13 +1,12 @@
 """A program from `torch.export`, run as the modules that it was traced from."""
 
-import copy
 import warnings
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
-from torch.export.passes import move_to_device_pass
+from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_unflatten
 
 from precaudit.inputs import Input
@@ -33,9 +32,9 @@ class ProgramCaller(Caller):
     """An exported program declares its inputs, and takes them nested as they were traced."""
 
     def __init__(self, program: ExportedProgram, device: torch.device = CPU) -> None:
-        if device != CPU:  # its graph names the device that it was traced on
-            program = move_to_device_pass(copy.deepcopy(program), device)
         super().__init__(module_of_program(program), device)
+        if device != CPU:
+            _retarget(self.module, device)
         traced = {n.name: n.meta.get("val") for n in program.graph.nodes if n.op == "placeholder"}
         self._arguments = [
             spec.arg
@@ -53,6 +52,20 @@ class ProgramCaller(Caller):
         leaves = [feed.get(arg.name, getattr(arg, "value", None)) for arg in self._arguments]
         args, kwargs = tree_unflatten(leaves, self._nesting)
         return self.module(*args, **kwargs)
+
+
+def _retarget(module: nn.Module, device: torch.device) -> None:
+    """Graphs name the device that they were traced on. torch's own pass would alter the user's."""
+
+    def moved(argument: Any) -> Any:
+        return device if isinstance(argument, torch.device) else argument
+
+    for part in module.modules():
+        graph = getattr(part, "graph", None)
+        for node in graph.nodes if isinstance(graph, fx.Graph) else ():
+            node.args, node.kwargs = map_aggregate((node.args, node.kwargs), moved)
+        if isinstance(compiled := getattr(part, "graph_module", part), fx.GraphModule):
+            compiled.recompile()
 
 
 def _declared(name: str, example: Any) -> Input:
