@@ -133,8 +133,9 @@ def test_no_scale_helps_a_forward_pass_that_overflows_unless_autocast_spares_it(
     assert spared.passed and [x.narrow for x in spared.layers[:3]] == [True, True, False]
 
 
-def test_a_forward_pass_that_underflows_is_not_safe():
-    model = Of(lambda m, x: m.b(m.a(x) * 1e-4 * 1e-4 * 1e4 * 1e4))
+@pytest.mark.parametrize("factor", [1e3, 1e4])
+def test_a_forward_pass_that_underflows_is_not_safe(factor):
+    model = Of(lambda m, x: m.b(m.a(x / factor / factor * factor * factor)))
     assert not precaudit.gradients(model, batches(), loss=faint).passed
 
 

@@ -37,6 +37,7 @@ class GradientProfile:
         self.updates: Counter[str] = Counter()
         self.swallowed: dict[str, Counter[str]] = defaultdict(Counter)
         self._infinite: set[str] = set()
+        self._faint: set[str] = set()
         for batch in runs.batches("Profiling gradients"):
             for name, gradient in runs.calibrate(batch, self._watch_wide).items():
                 self.weights[name] += summarise(gradient, options.format)
@@ -50,10 +51,17 @@ class GradientProfile:
     def at_risk(self) -> dict[str, Statistics]:
         return {x: seen for x, seen in (self.layers | self.weights).items() if x in self.narrow}
 
+    @property
+    def forward_underflows(self) -> bool:
+        """Whether a narrow layer's values are all subnormal on some batch."""
+        return not self._faint.isdisjoint(self.narrow)
+
     def _watch_wide(self, layer: str, op: str, value: Tensor) -> None:
         self.ops.setdefault(layer, op)
         if _overflows(value):
             self._infinite.add(layer)
+        elif 0 < _greatest(value.detach().abs()) < self.options.format.smallest_normal:
+            self._faint.add(layer)
         if value.grad_fn is not None:  # a hook on a weight would outlive the run
             value.register_hook(partial(self._count, layer))  # type: ignore[no-untyped-call]
 
@@ -78,7 +86,11 @@ class GradientProfile:
 
 def _overflows(value: Tensor) -> bool:
     """-Inf is how masks are written. Where it does harm, the gradients show it."""
-    return value.layout is torch.strided and value.numel() > 0 and not value.max() < math.inf
+    return not _greatest(value) < math.inf
+
+
+def _greatest(value: Tensor) -> float:
+    return float(value.detach().max()) if value.layout is torch.strided and value.numel() else 0.0
 
 
 def zeroed_share(seen: Statistics, format: Format, scale: float) -> float:

@@ -12,7 +12,10 @@ LOWEST, HIGHEST = -32, 64
 """The exponents of the scales that are searched."""
 
 _SLACK = 1.25  # on an error that rounding alone puts past the tolerance
-_RUINED = 0.5
+_TRACE = 0.01  # of the tolerance: small values of one sign, lost together, harm beyond their norm
+_LUCK = 0.25
+RUINED = 0.5
+"""An error of the whole gradient at which nothing is left to call safe."""
 
 
 def search(runs: Runs, profile: GradientProfile) -> Search:
@@ -33,11 +36,12 @@ def search(runs: Runs, profile: GradientProfile) -> Search:
     if format != BF16 and best.errors[best.worst] > tolerance:
         rival = runs.trial(BF16, 0).errors
         lost = (norm_lost(seen, format, best.scale) for seen in profile.at_risk.values())
-        underflows = max(lost, default=0) > tolerance
-        least = tolerance if underflows else max(tolerance, _RUINED / 2)
+        underflows = max(lost, default=0) > tolerance * _TRACE
+        # With no underflow in sight, BF16 may win by luck: one ReLU that flips is enough.
+        least = max(tolerance, 0 if underflows or profile.forward_underflows else _LUCK)
         if worse := _beyond(best, {name: max(least, rival.get(name, 0)) for name in best.errors}):
             return Search(best, None, "too-wide" if underflows else "inaccurate", worse)
-    if best.error > _RUINED:
+    if best.error > RUINED:
         return Search(best, None, "inaccurate", (best.worst,))
     if cramped := spoilt(top - 1):  # one scale alone leaves no room for the next batch
         return Search(best, None, "too-wide", cramped)

@@ -15,18 +15,18 @@ from precaudit.models.pytorch.emulator import Emulator
 from precaudit.models.pytorch.imposer import Args, Function, Keywords
 from precaudit.models.pytorch.names import INPUT
 from precaudit.models.pytorch.nests import floats_in, map_floats
-from precaudit.models.pytorch.operators import CASTS, _words, destination, is_product, role_of
+from precaudit.models.pytorch.operators import CASTS, destination, is_product, role_of
 from precaudit.models.pytorch.rules import Rules
 from precaudit.models.trainer import Watch
 from precaudit.numerics.formats import Format
 from precaudit.numerics.rounding import torch_dtype
 
 # CUDA's lists, from ATen/autocast_mode.h, beside the products and the losses.
-_AUTOCAST_NARROW = _words(
+_AUTOCAST_NARROW = (
     "addr gru gru_cell linalg_multi_dot linalg_vecdot lstm lstm_cell prelu rnn_relu rnn_relu_cell "
     "rnn_tanh rnn_tanh_cell"
 )
-_AUTOCAST_WIDE = _words(
+_AUTOCAST_WIDE = (
     "acos asin cdist cosh cosine_similarity cross_entropy cumprod cumsum dist erfinv exp expm1 "
     "group_norm interpolate kl_div layer_norm linalg_matrix_norm linalg_norm linalg_vector_norm "
     "log log10 log1p log2 log_softmax logsumexp norm pdist pow prod reciprocal renorm rms_norm "
@@ -64,7 +64,8 @@ class Whole(Emulator):
     def compute(self, op: str, func: Function, args: Args, kwargs: Keywords) -> Any:
         if func is functional.scaled_dot_product_attention:
             return _attend(*args, **kwargs)
-        if (role_of(op) is Role.NORM or op == "embedding") and self._is_narrow(args):
+        is_table = op == "embedding" and not kwargs.get("sparse")
+        if (is_table or role_of(op) is Role.NORM) and self._is_narrow(args):
             # A CPU's kernels sum these weights' gradients in the narrow type, and a GPU's do not.
             return self.narrowed(self._in_fp32(func, args, kwargs))
         return super().compute(op, func, args, kwargs)
@@ -97,13 +98,13 @@ class Autocast(Whole):
         is_mixed = len({tensor.dtype for tensor in operands if tensor.ndim}) > 1
         with torch.autocast("cpu", enabled=False):
             if is_on and op not in CASTS and destination(op, args, kwargs) is None:
-                if is_product(op) or op in _AUTOCAST_NARROW:
+                if is_product(op) or op in _AUTOCAST_NARROW.split():
                     held = (id(x if x._base is None else x._base) for x in operands)
                     self.narrow_weights |= {self.weights[x] for x in held if x in self.weights}
                     return self.run_narrow(op, func, args, kwargs)
                 if op == "batch_norm":  # whose FP32 weights leave it in the type of its input
                     return self.compute(op, func, args, kwargs)
-                if op in _AUTOCAST_WIDE or op.endswith("_loss") or is_mixed:
+                if op in _AUTOCAST_WIDE.split() or op.endswith("_loss") or is_mixed:
                     args, kwargs = map_floats(self._widened, (args, kwargs))
             return func(*args) if op == INPUT else self.compute(op, func, args, kwargs)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from precaudit.audit.finding import count, number
 from precaudit.audit.gradients.result import Gradient, GradientResult, Trial
-from precaudit.audit.gradients.search import HIGHEST, LOWEST
+from precaudit.audit.gradients.search import HIGHEST, LOWEST, RUINED
 from precaudit.audit.measurement import percent
 from precaudit.report.facts import Origins, origins_of
 from precaudit.report.folding import abridge
@@ -47,8 +47,7 @@ def _safe(result: GradientResult) -> Iterator[str]:
 def _unsafe(result: GradientResult) -> Iterator[str]:
     yield f"No loss scale is safe in {result.options.format}: {_obstacle(result)}."
     if fallback := result.fallback:
-        # A run that is as far off as it is long is no cure.
-        advice = "Use BF16" if fallback.error < 0.5 else "BF16 does not help"
+        advice = "Use BF16" if fallback.error <= RUINED else "BF16 does not help"
         yield f"{advice}: its gradients are {_outcome(fallback)}."
     if not result.options.autocast and result.obstacle != "too-wide":
         yield "This is with the whole model narrow. If you train under autocast, pass --autocast."
