@@ -136,6 +136,8 @@ class Bench:
             else:
                 comparison.add(index, batch, self.data.sizes[index], self.reference[index], outputs)
                 records += (record and record(index, outputs)) or ()
+            if comparison.is_settled and not (record or observer):
+                break
         return records
 
     def trials(

@@ -54,6 +54,11 @@ class Comparison:
         self._tallies: dict[str, _Tally] = {}
         self._faults: dict[str, int] = {}
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether every output has had a NaN or an Inf, so that no batch could change a figure."""
+        return bool(self._tallies) and not any(tally.finite for tally in self._tallies.values())
+
     def fail(self, index: int, fault: str) -> None:
         self._faults.setdefault(fault, index)
 

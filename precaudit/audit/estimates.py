@@ -123,16 +123,18 @@ class _SiteTaps(Taps[Site]):
 
 
 def _errors(value: Tensor, gradient: Tensor, format: Format, tiny: bool) -> tuple[float, float]:
-    rounding = flushing = 0.0
+    """Flushing moves every value towards zero, so its errors may add up and not cancel."""
+    rounding = by_row = whole = 0.0
     if value.numel() > _CHUNK:
         axis = max(range(value.ndim), key=value.stride if value.shape[0] == 1 else lambda k: k == 0)
-        rows = max(_CHUNK * value.shape[axis] // value.numel(), 1)
-        parts = zip(torch.split(value, rows, axis), torch.split(gradient, rows, axis), strict=True)
+        step = max(_CHUNK * value.shape[axis] // value.numel(), 1)
+        parts = zip(torch.split(value, step, axis), torch.split(gradient, step, axis), strict=True)
     else:
         parts = zip([value], [gradient], strict=True)
     for part, slope in parts:
         rounded = round_to(part, format)
         if tiny:
-            flushing += squared_sum((rounded - flush_subnormals(rounded, format)) * slope)
+            rows = ((rounded - flush_subnormals(rounded, format)) * slope).sum(-1)
+            by_row, whole = by_row + squared_sum(rows), whole + float(rows.sum())
         rounding += squared_sum(rounded.sub_(part) * slope)
-    return rounding, flushing
+    return rounding, max(by_row, whole * whole)

@@ -102,7 +102,8 @@ def _estimate(
     estimates = estimate(bench, batches, replacements)
     frontier = frontier_of(estimates)
     further = [k for k in _spread(len(bench.data), _STEERING_BATCHES) if k not in batches]
-    if further and sum(frontier.predict(kept_by(hazards))) > _NEAR_THE_BUDGET**2:
+    holds = all(bench.load(m) <= m.margin for m in bench.all_narrow().values())
+    if further and not holds and sum(frontier.predict(kept_by(hazards))) > _NEAR_THE_BUDGET**2:
         estimates = estimate(bench, further, replacements, earlier=estimates)
         frontier = frontier_of(estimates)
     return estimates, frontier

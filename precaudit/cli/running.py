@@ -1,6 +1,5 @@
 """Run a job: progress on stderr, and each way of failing as its exit code."""
 
-import gc
 import os
 import signal
 import sys
@@ -8,7 +7,6 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
-from importlib import import_module
 from typing import TypeVar
 
 import rich.progress
@@ -19,6 +17,7 @@ from precaudit.audit.progress import Progress, silent
 from precaudit.audit.team import ALONE, Team
 from precaudit.cli.exits import BAD_INPUT, INTERRUPTED, TOOL_FAILED, RankLost
 from precaudit.cli.exits import FAILED as FAILED
+from precaudit.cli.process import import_engine
 from precaudit.errors import InputError, PrecauditError
 from precaudit.report.text import printable
 
@@ -60,12 +59,10 @@ def _is_one_of_several() -> bool:
 def running() -> Iterator[Progress]:
     """Only a measured failure may exit with 1, which Python gives any uncaught exception."""
     console = _console(stderr=True)
-    # OpenMP's threads spin for milliseconds by default, which is ruinous on cores that are shared.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
     try:
         with redirect_stdout(sys.stderr), _progress(console) as progress:
-            _import_engine()
+            import_engine()
             yield progress
     except KeyboardInterrupt:
         console.print("Interrupted.")
@@ -77,15 +74,6 @@ def running() -> Iterator[Progress]:
         traceback.print_exc()
         _complain(console, "precaudit itself failed, so there is no verdict.")
         sys.exit(TOOL_FAILED)
-
-
-def _import_engine() -> None:
-    """torch makes a million objects that never die, and the collector would walk them often."""
-    if "torch" not in sys.modules:
-        gc.disable()
-        import_module("precaudit.audit.scan")
-        gc.freeze()
-        gc.enable()
 
 
 def _console(stderr: bool) -> Console:
