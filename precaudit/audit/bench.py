@@ -57,10 +57,14 @@ class Bench:
     def load(self, measurement: Measurement) -> float:
         return measurement.load(self.options.max_error)
 
-    def all_narrow(self) -> dict[bool, Measurement]:
-        """Measure the model with every layer narrow, by whether subnormals are flushed."""
+    def all_narrow(self, replacements: Sequence[Replacement] = ()) -> dict[bool, Measurement]:
+        """Measure the model with every layer narrow, by whether subnormals are flushed.
+
+        Where `replacements` change no output, the plan that makes them is measured too.
+        """
         plan, modes = Plan(self.options.storage), self.options.flush_modes
-        return {flush: self.measure(plan, flush, "Measuring all-narrow") for flush in modes}
+        twin = replace(plan, replacements=tuple(replacements)) if replacements else None
+        return {flush: self.measure(plan, flush, "Measuring all-narrow", twin) for flush in modes}
 
     def on_target(self, plan: Plan) -> Plan:
         """Return a plan as the hardware that the options describe would run it."""
@@ -70,32 +74,36 @@ class Bench:
         """Return the plan in which just these layers are narrow."""
         return Plan(self.options.storage, self.choices.difference(narrow), tuple(replacements))
 
-    def measure(self, plan: Plan, flush: bool, stage: str) -> Measurement:
-        """Measure a plan on all the data."""
+    def measure(self, plan: Plan, flush: bool, stage: str, twin: Plan | None = None) -> Measurement:
+        """Measure a plan on all the data, and with it a `twin` that turns out to act the same."""
         if (plan, flush) not in self._measured:
-            self._measured[plan, flush], _ = self.measure_afresh(plan, flush, stage)
+            comparison, _ = self.compare_all(plan, flush, stage, twin=twin)
+            self._measured[plan, flush] = comparison.result()
+            if comparison.twin:
+                self._measured[comparison.twin, flush] = self._measured[plan, flush]
         return self._measured[plan, flush]
 
-    def measure_afresh(
+    def compare_all(
         self,
         plan: Plan,
         flush: bool,
         stage: str,
         candidate: Candidate | None = None,
         record: Record | None = None,
-    ) -> tuple[Measurement, list[Any]]:
+        twin: Plan | None = None,
+    ) -> tuple[Comparison, list[Any]]:
         """Run all the data, each rank its share. `record` is the metric's, which every rank has."""
         how = flush, candidate is not None, record is not None
-        others = self.team.ask("compare", plan, self._wiring, self.heads, *how)
+        others = self.team.ask("compare", plan, twin, self._wiring, self.heads, *how)
         ours = self.progress(
             self.team.share(len(self.data)), stage + ", subnormals flushed" * flush
         )
-        comparison = Comparison(self.heads)
+        comparison = Comparison(self.heads, twin)
         records = self.compare(comparison, plan, ours, flush, None, candidate, record)
         for theirs, further in others:
             comparison.absorb(theirs)
             records += further
-        return comparison.result(), records
+        return comparison, records
 
     def probe(
         self,
@@ -130,7 +138,11 @@ class Bench:
         for index in batches:
             batch = self.data[index]
             try:
-                outputs = (candidate or self.model).run(batch, plan, observer, flush)
+                if plan and (twin := comparison.twin):
+                    outputs, alike = self.model.run_beside(batch, plan, self.on_target(twin), flush)
+                    comparison.twin = twin if alike else None
+                else:
+                    outputs = (candidate or self.model).run(batch, plan, observer, flush)
             except RunError as error:
                 comparison.fail(index, _failure(error))
             else:

@@ -14,6 +14,7 @@ from precaudit.inputs import Batch
 from precaudit.models.graph import Graph, Layer
 from precaudit.models.model import Output, Outputs
 from precaudit.models.observer import Role
+from precaudit.models.plan import Plan
 from precaudit.numerics.formats import FP16
 
 _CHUNK = 1 << 18
@@ -47,10 +48,13 @@ class Heads:
 
 
 class Comparison:
-    """Takes pairs of outputs and keeps a few numbers a sample."""
+    """Takes pairs of outputs and keeps a few numbers a sample.
 
-    def __init__(self, heads: Heads) -> None:
-        self._heads = heads
+    `twin` is another plan that the result holds for too, until a run shows otherwise.
+    """
+
+    def __init__(self, heads: Heads, twin: Plan | None = None) -> None:
+        self._heads, self.twin = heads, twin
         self._tallies: dict[str, _Tally] = {}
         self._faults: dict[str, int] = {}
 
@@ -61,6 +65,7 @@ class Comparison:
 
     def fail(self, index: int, fault: str) -> None:
         self._faults.setdefault(fault, index)
+        self.twin = None
 
     def add(self, index: int, batch: Batch, samples: int, want: Outputs, got: Outputs) -> None:
         if want.keys() != got.keys():
@@ -86,6 +91,7 @@ class Comparison:
 
     def absorb(self, later: "Comparison") -> None:
         """Take in a comparison of the batches that follow."""
+        self.twin = self.twin and later.twin
         for fault, index in later._faults.items():
             self.fail(index, fault)
         for name, tally in later._tallies.items():

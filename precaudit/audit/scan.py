@@ -12,6 +12,7 @@ from precaudit.audit.drift import peaks_of
 from precaudit.audit.finding import Finding
 from precaudit.audit.gates.judge import NO_GATES, Gates, Judge
 from precaudit.audit.gates.steering import steer
+from precaudit.audit.hazards.hazard import kept_by, replacements_of
 from precaudit.audit.hazards.table import find_hazards, findings_of
 from precaudit.audit.layers import layer_results
 from precaudit.audit.options import Options
@@ -67,9 +68,10 @@ def scan_model(
 def _scan_layers(bench: Bench, judge: Judge, result: Result) -> Result:
     model, narrow = bench.model, Plan(bench.options.format)
     overrides = resolve(bench.options, bench.choices, model.modules)
+    hazards = find_hazards(bench)
+    bench.all_narrow(() if kept_by(hazards) else replacements_of(hazards))
     all_narrow = Outcome.of(bench, narrow, "Measuring all-narrow")
     others = {k: Outcome.of(bench, p, "Measuring") for k, p in model.alternatives().items()}
-    hazards = find_hazards(bench)
     steered, sweep, plan = steer(bench, judge, hazards, overrides)
     planned = Outcome.of(bench, plan, "Verifying a plan")
     verdicts = judge.gates(judge.trial(plan, "Verifying a plan"), planned.cost)

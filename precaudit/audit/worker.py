@@ -82,6 +82,7 @@ class Worker:
     def compare(
         self,
         plan: Plan,
+        twin: Plan | None,
         wiring: tuple[Wire, ...],
         heads: Heads,
         flush: bool,
@@ -89,7 +90,7 @@ class Worker:
         scored: bool,
     ) -> tuple[Comparison, list[Any]]:
         """`wiring` and `heads` are rank 0's, which knows the layers of every rank's batches."""
-        comparison, plan = Comparison(heads), replace(plan, wiring=plan.wiring or wiring)
+        comparison, plan = Comparison(heads, twin), replace(plan, wiring=plan.wiring or wiring)
         candidate = self._candidate if on_candidate else None
         record = self._metric.narrow_records if self._metric and scored else None
         with true_fp32(self._model.device):

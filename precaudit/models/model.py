@@ -110,6 +110,10 @@ class Model(Protocol):
         Autograd follows the run from any tensor that the observer gives a gradient.
         """
 
+    def run_beside(self, batch: Batch, plan: Plan, twin: Plan, flush: bool) -> tuple[Outputs, bool]:
+        """Run a plan, and tell if one that differs only in its replacements is sure to give the
+        same outputs. That takes far less than a second run."""
+
     def replay(self, batch: Batch, plan: Plan) -> Replay:
         """Prepare to run a batch many times, with the format and replacements of `plan`."""
 

@@ -65,9 +65,10 @@ class Judge:
             return Trial({flush: self._bench.measure(plan, flush, stage) for flush in modes}, {})
         if candidate or plan not in self._trials:
             record = self._metric.narrow_records if self._metric else None
-            runs = {k: self._bench.measure_afresh(plan, k, stage, candidate, record) for k in modes}
+            runs = {k: self._bench.compare_all(plan, k, stage, candidate, record) for k in modes}
             self._trials[plan] = Trial(
-                {k: run[0] for k, run in runs.items()}, {k: run[1] for k, run in runs.items()}
+                {k: run[0].result() for k, run in runs.items()},
+                {k: run[1] for k, run in runs.items()},
             )
         return self._trials[plan]
 

@@ -58,11 +58,11 @@ class Effect:
     ) -> "Effect":
         measurement = bench.probe(bench.only(layers, replacements), dict.fromkeys(batches))
         # One batch can be outside a budget that all of the data meets.
-        failing = any(bench.load(m) > 1 for m in bench.all_narrow().values())
-        words = f"Alone, this gives {measurement.summary(bench.options.max_error)}."
-        return cls(
-            measurement, "error" if failing and bench.load(measurement) > 1 else "warning", words
+        fails = bench.load(measurement) > 1 and any(
+            bench.load(whole) > 1 for whole in bench.all_narrow().values()
         )
+        words = f"Alone, this gives {measurement.summary(bench.options.max_error)}."
+        return cls(measurement, "error" if fails else "warning", words)
 
 
 def is_harmless(bench: Bench, measurement: Measurement) -> bool:

@@ -49,8 +49,13 @@ class _OperandTaps(Taps[Operand]):
         assert self._plan.scheme
         scale = self._plan.quantised[place.layer][place.side]
         change = quantise(value, self._plan.scheme, place.axes, scale) - value
-        if not math.isfinite(error := squared_sum(change * gradient)):
+        if not math.isfinite(error := _squared_effect(change * gradient)):
             gradient = gradient.nan_to_num(0, 0, 0)  # as from a root or a quotient at zero
-            error = squared_sum(change * gradient)
+            error = _squared_effect(change * gradient)
         self.errors[place.layer] += math.inf if math.isnan(error) else error * self.scale
         return gradient
+
+
+def _squared_effect(effects: Tensor) -> float:
+    """Errors that share a sign, as those of small attention weights do, add up along a row."""
+    return max(squared_sum(effects), squared_sum(effects.sum(-1)))

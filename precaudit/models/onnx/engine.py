@@ -29,6 +29,11 @@ def _fp32_ports(ports: Sequence[Port], values: Sequence[Any]) -> list[tuple[Port
     return [(port, value) for port, value in pairs if port.tensor and _is_fp32(value)]
 
 
+def _same(ours: Any, theirs: Any) -> bool:
+    both = isinstance(ours, Tensor) and isinstance(theirs, Tensor)
+    return ours is theirs or (both and torch.equal(ours, theirs))
+
+
 def _may_sum(step: Step) -> bool:
     return not (step.role.exact or all(port.fixed for port in step.outputs))
 
@@ -65,6 +70,27 @@ class Run:
             self._take(step)
             if free:
                 self._free(step)
+
+    def execute_beside(self, block: Block, twin: "Run") -> bool:
+        """Also tell whether a `twin`, which starts from other weights, gives the very same outputs.
+
+        It takes only the steps that read a value of its own, and gives up at a costly one.
+        """
+        apart = {name for name, value in twin.values.items() if not _same(value, self.values[name])}
+        alike = True
+        self.entered.add(id(block))
+        for step in block.steps:
+            differs = alike and not apart.isdisjoint(step.reads)
+            alike &= not (differs and (step.product or step.bodies or not step.lowering))
+            self._take(step)
+            if differs and alike:
+                twin.values |= {name: self.values[name] for name in set(step.reads) - apart}
+                twin._take(step)
+                made = (port.tensor for port in step.outputs)
+                apart |= {x for x in made if not _same(twin.values.get(x), self.values.get(x))}
+            self._free(step)
+            twin._free(step)
+        return alike and apart.isdisjoint(block.outputs)
 
     def resume(self, block: Block, earlier: Mapping[str, Any], narrow: Set[str]) -> None:
         """Take only the steps that are narrow or lie after one, reusing the `earlier` values."""
@@ -148,13 +174,18 @@ class Run:
             if (narrow or self.observer) and _is_fp32(value):
                 assert value is not None
                 if narrow and not port.fixed:
-                    if name not in self._rounded:
-                        self._rounded[name] = self.rounder(name, value)
-                    value = self._rounded[name]
+                    value = self._narrow_twin(name, value)
                 if self.observer:
                     value = self.observer.read(step.name, port, value)
             inputs.append(value)
         return inputs
+
+    def _narrow_twin(self, name: str, value: Tensor) -> Tensor:
+        if name in self.weights:  # no step frees these, and they would double the model
+            return self.rounder(name, value)
+        if name not in self._rounded:
+            self._rounded[name] = self.rounder(name, value)
+        return self._rounded[name]
 
     def _read_product(self, step: Step, pair: Sequence[Axes], narrow: bool) -> list[Any]:
         """A weight that is quantised is not rounded first: a file stores it in FP8 alone."""

@@ -179,6 +179,11 @@ class OnnxModel:
         run.execute(self._program.main)
         return self._program.outputs(run)
 
+    def run_beside(self, batch: Batch, plan: Plan, twin: Plan, flush: bool) -> tuple[Outputs, bool]:
+        run, other = (self._program.start(batch, each, flush=flush) for each in (plan, twin))
+        alike = run.execute_beside(self._program.main, other)
+        return self._program.outputs(run), alike
+
     def replay(self, batch: Batch, plan: Plan) -> Replay:
         program = self._program
         wide = program.start(batch, plan)

@@ -130,6 +130,9 @@ class TorchModel:
         self._modules = {layer: path for layer in layers if (path := module_of(layer))}
         return outputs
 
+    def run_beside(self, batch: Batch, plan: Plan, twin: Plan, flush: bool) -> tuple[Outputs, bool]:
+        return self.run(batch, plan, flush=flush), False  # Python cannot run a part of a model
+
     def replay(self, batch: Batch, plan: Plan) -> Replay:
         wiring = self.wiring
         layers = frozenset(wire.layer for wire in wiring) | plan.keep

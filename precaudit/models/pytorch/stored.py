@@ -37,7 +37,7 @@ class StoredWeights:
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InputError(self.unrunnable)
 
-    verify = run = replay = pins = _refuse
+    verify = run = run_beside = replay = pins = _refuse
 
     def alternatives(self) -> Mapping[str, Plan]:
         return {}
