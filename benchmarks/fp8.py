@@ -2,8 +2,8 @@
 
 Each folder has a model.onnx, a calib/ and a holdout/. The budget is half the all-FP8 error. The
 classic method keeps one more product at a time, the most sensitive first, and runs the calibration
-data until the error is within the budget. It is also scored by the rule that a scan's plan obeys:
-every term of the budget, with the margin, and with subnormals kept and flushed.
+data until the plan is accepted. Planning is the sweep and the runs of plans; a whole scan also
+loads, profiles, looks for faults and reports.
 """
 
 import argparse
@@ -22,41 +22,54 @@ import precaudit
 from precaudit.api.loading import load_model
 from precaudit.audit.bench import Bench
 from precaudit.audit.cost import price
-from precaudit.audit.planning import verify
 from precaudit.audit.profile import profile_model
 from precaudit.audit.progress import silent
 from precaudit.audit.reference import Reference
 from precaudit.data.options import DataOptions
 from precaudit.data.read import read
 
+PLANNING = ("Sweeping layers", "Measuring layers", "Verifying a plan")
 
-def timed(function, *args, **kwargs):
+
+def timed(scan, stages, **options):
+    """Return a scan's result, its seconds, and those of some of its stages."""
+    spent = []
+
+    def progress(items, stage):
+        start = time.perf_counter()
+        try:
+            yield from items
+        finally:
+            spent.append((time.perf_counter() - start) * stage.startswith(stages))
+
     start = time.perf_counter()
-    return function(*args, **kwargs), time.perf_counter() - start
+    return scan(progress=progress, **options), time.perf_counter() - start, sum(spent)
 
 
 @torch.no_grad()
 def top_k(model, calib, ranked, budget):
-    """Yield the FP8 share, the error and the seconds of search, under the plain rule and ours."""
+    """Yield a rule, the FP8 share of the first plan that it accepts, and the seconds so far."""
     options = replace(ranked.options, max_error=budget)
     loaded = load_model(model, options, None, False)
     order = sorted(ranked.plan.products, key=lambda each: -ranked.layer(each.layer).sensitivity)
-    plans = (replace(ranked.plan, products=tuple(order[k:])) for k in range(1, len(order) + 1))
+    plans = [replace(ranked.plan, products=tuple(order[k:])) for k in range(len(order) + 1)]
     with (
         read(calib, loaded.inputs, DataOptions(), None, False) as data,
         closing(Reference(loaded, data)) as reference,
     ):
         profile = profile_model(loaded, data, reference, options, silent, brief=True)
         bench = Bench(loaded, data, reference, profile, options, silent)
-        start, plan = time.perf_counter(), next(plans)
-        while (error := bench.measure(plan, False, "").error) > budget:
-            plan = next(plans)
-        share = price(profile.graph, plan).quantised_multiply_adds
-        yield share, error, time.perf_counter() - start
-        while bench.load(worst := verify(bench, plan)[1]) > worst.margin:
-            plan = next(plans)
-        share = price(profile.graph, plan).quantised_multiply_adds
-        yield share, worst.error, time.perf_counter() - start
+        rules = {
+            "a scan's rule": lambda run: bench.load(run) <= run.margin,
+            "no margin": lambda run: bench.load(run) <= 1,
+            "plain error alone": lambda run: run.error <= budget,
+        }
+        start = time.perf_counter()
+        for rule, accepts in rules.items():
+            modes = options.flush_modes
+            plan = next(x for x in plans if all(accepts(bench.measure(x, k, "")) for k in modes))
+            share = price(profile.graph, plan).quantised_multiply_adds
+            yield rule, share, time.perf_counter() - start
 
 
 def compare(folder, format, mixed):
@@ -70,14 +83,15 @@ def compare(folder, format, mixed):
 
     scan = partial(precaudit.scan, model, calib, format=format)
     report("all FP8", scan(max_error=math.inf, output=mixed))
-    ranked, ranking = timed(scan, max_error=math.inf, sweep="exact")
+    ranked, ranking, sweep = timed(scan, PLANNING[:2], max_error=math.inf, sweep="exact")
     budget = ranked.all_narrow.error / 2
-    ours, seconds = timed(scan, max_error=budget, output=mixed)
-    report(f"plan in {seconds:.1f} s", ours)
-    rows = top_k(model, calib, ranked, budget)
-    for rule, (share, error, search) in zip(("plain", "a scan's"), rows, strict=True):
-        print(f"{folder.name} top k, {rule} rule, in {ranking:.1f} + {search:.1f} s:", end=" ")
-        print(f"{share:.1%} in FP8, {error:.2%} off", flush=True)
+    ours, whole, planning = timed(scan, PLANNING, max_error=budget, output=mixed)
+    rows = list(top_k(model, calib, ranked, budget))
+    search = rows[0][2]
+    print(f"{folder.name} planning: {planning:.1f} s against {sweep + search:.1f} s;", end=" ")
+    print(f"whole: {whole:.1f} s against {ranking + search:.1f} s")
+    print(*(f"  top k, {rule}: {share:.1%} in FP8" for rule, share, _ in rows), sep="\n")
+    report("plan", ours)
 
 
 if __name__ == "__main__":

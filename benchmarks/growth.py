@@ -12,8 +12,8 @@ import onnx_ir as ir
 from process import measure
 
 
-def stack(folder, blocks, width, samples, outlier=1.0):
-    """Each block is ten nodes: a spelled-out RMS norm and a residual MLP. An `outlier` channel
+def stack(folder, blocks, width, samples):
+    """Each block is ten nodes: a spelled-out RMS norm and a residual MLP. One large channel
     makes every norm's squares overflow, so that there is a plan to find."""
     rng, tape, weights = np.random.default_rng(0), ir.tape.Tape(), []
     base = rng.standard_normal((width, width), np.float32) / np.float32(np.sqrt(width))
@@ -44,23 +44,31 @@ def stack(folder, blocks, width, samples, outlier=1.0):
     folder.mkdir(parents=True)
     ir.save(ir.Model(graph, ir_version=10), folder / "model.onnx", external_data="weights.bin")
     data = rng.standard_normal((samples, 16, width), np.float32)
-    data[..., 0] *= outlier
+    data[..., 0] *= 200
     np.save(folder / "calib.npy", data)
 
 
-def scan(folder, **shape):
+def scan(folder, budget="0.01", **shape):
     stack(folder, **shape)
     size = (folder / "weights.bin").stat().st_size / 1e9
     files = [folder / "model.onnx", "--calib", folder / "calib.npy", "--output", folder / "m.onnx"]
-    usage = measure([sys.executable, "-m", "precaudit", "scan", *files])
+    usage = measure([sys.executable, "-m", "precaudit", "scan", *files, "--max-error", budget])
     shutil.rmtree(folder)
-    print(f"{shape}, {size:.2f} GB: {usage.seconds:.1f} s, {usage.gigabytes:.2f} GB", usage.failure)
+    print(
+        f"{shape}, {budget}, {size:.2f} GB: {usage.seconds:.1f} s, {usage.gigabytes:.2f} GB",
+        usage.failure,
+    )
 
 
+# At 1%, the deepest stack's rounding adds up, so it also has a harder plan to find.
 SERIES = {
-    "layers": [{"blocks": n, "width": 64, "samples": 32, "outlier": 200} for n in (200, 2000)],
-    "samples": [{"blocks": 12, "width": 256, "samples": n, "outlier": 200} for n in (400, 4000)],
-    "weights": [{"blocks": 45, "width": 4096, "samples": 2, "outlier": 200}],
+    "layers": [
+        {"blocks": blocks, "width": 64, "samples": 32, "budget": budget}
+        for budget in ("0.1", "0.01")
+        for blocks in (200, 2000)
+    ],
+    "samples": [{"blocks": 12, "width": 256, "samples": count} for count in (400, 4000)],
+    "weights": [{"blocks": 45, "width": 4096, "samples": 2}],
 }
 
 if __name__ == "__main__":

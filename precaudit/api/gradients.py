@@ -71,12 +71,12 @@ def gradients(
         raise InputError("Noise tells nothing about gradients. Give real data with --calib.")
     criterion = _loss(loss)
     loaded = _load(model, Path(weights) if weights else None, trust)
-    trainer = TorchTrainer(loaded._caller.module, criterion, autocast)
+    trainer = TorchTrainer(loaded.caller.module, criterion, autocast)
 
     carried = criterion.takes_labels and labels is None
     with read(calib, loaded.inputs, data_options, loaded.folder, carried) as data:
         refuse_clashes(reports, chain(loaded.files, data.files, *files.values()))
-        notes, batched = [*loaded._notes, *data.notes], [None] * len(data)
+        notes, batched = [*loaded.notes, *data.notes], [None] * len(data)
         if criterion.takes_labels and (found := read_labels(labels, data)):
             names = class_names(Path(classes) if classes else None, loaded.folder)
             batched, note = targets(found, data, names)
@@ -117,6 +117,6 @@ def _load(model: ModelSource, weights: Path | None, trust: bool) -> TorchModel:
     if not is_pytorch(model):
         raise InputError(f"Gradients need a PyTorch model, and {model} is not one. {mend}")
     loaded = load(model, FP32, weights=weights, trust=trust)
-    if not isinstance(loaded, TorchModel) or isinstance(loaded._caller, ProgramCaller):
+    if not isinstance(loaded, TorchModel) or isinstance(loaded.caller, ProgramCaller):
         raise InputError(f"{loaded.name} is not a model that can be trained. {mend}")
     return loaded

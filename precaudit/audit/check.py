@@ -69,7 +69,7 @@ def check_model(
                 scales |= subject.plan.quantised
                 risks += clipping(bench, subject.plan, not accurate)
                 risks += left_out(profile.graph, scales, options.scheme)
-            products = measure_noise(bench, options.scheme, scales, [0])
+            products = measure_noise(bench, options.scheme, scales, 0)
     layers = (profiled(bench, plan, layer) for layer in profile.graph.layers.values())
     return replace(
         Result.of(bench, (*notes, *gates.notes)),

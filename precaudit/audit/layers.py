@@ -14,11 +14,14 @@ from precaudit.models.plan import Plan
 
 
 def layer_results(
-    bench: Bench, plan: Plan, narrow: Plan, sensitivities: Mapping[str, Sensitivity]
+    bench: Bench,
+    plan: Plan,
+    narrow: Plan,
+    outcome: Outcome,
+    sensitivities: Mapping[str, Sensitivity],
 ) -> tuple[LayerResult, ...]:
-    """The errors along the depth are those of the batch on which `narrow` does worst."""
-    runs = Outcome.of(bench, narrow, "Measuring all-narrow").measurements
-    flush, worst = max(runs.items(), key=lambda pair: bench.load(pair[1]))
+    """The errors along the depth are those of the worst batch in `narrow`'s `outcome`."""
+    flush, worst = max(outcome.measurements.items(), key=lambda pair: bench.load(pair[1]))
     graph, narrow = bench.profile.graph, bench.on_target(narrow)
     plan = bench.on_target(plan)
     for index in bench.progress([worst.worst_batch], "Following the error"):

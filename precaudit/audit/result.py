@@ -27,8 +27,12 @@ class Outcome:
     max_error: float
 
     @classmethod
-    def of(cls, bench: Bench, plan: Plan, stage: str) -> "Outcome":
-        runs = {flush: bench.measure(plan, flush, stage) for flush in bench.options.flush_modes}
+    def of(cls, bench: Bench, plan: Plan, stage: str, until_failure: bool = False) -> "Outcome":
+        runs = {}
+        for flush in bench.options.flush_modes:
+            runs[flush] = bench.measure(plan, flush, stage)
+            if until_failure and bench.load(runs[flush]) > 1:
+                break
         return cls(runs, price(bench.profile.graph, plan), bench.options.max_error)
 
     @property

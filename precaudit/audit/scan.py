@@ -82,7 +82,7 @@ def _scan_layers(bench: Bench, judge: Judge, result: Result) -> Result:
         plan=plan,
         regions=tuple(find_regions(steered, plan, hazards, findings, overrides, sweep)),
         frontier=other_budgets(steered, plan, hazards, overrides, sweep),
-        layers=layer_results(bench, plan, narrow, sweep.layers),
+        layers=layer_results(bench, plan, narrow, all_narrow, sweep.layers),
         all_narrow=all_narrow,
         planned=planned,
         alternatives=others,

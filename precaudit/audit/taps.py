@@ -56,9 +56,11 @@ class Taps(Observer, ABC, Generic[_Place]):
             return
         least = min(norm for _, norm in sized)
         self.scale = 1 / among / least**2
-        signs = [_coins(end, generator).sub_(0.5).mul_(2 * least / norm) for end, norm in sized]
+        # As one number: torch imports SymPy to check the shapes of gradients that it is handed.
+        signs = (_coins(end, generator).sub_(0.5).mul_(2 * least / norm) for end, norm in sized)
+        total = sum((end * each).sum() for (end, _), each in zip(sized, signs, strict=True))
         try:
-            torch.autograd.grad([end for end, _ in sized], self._anchor, signs, allow_unused=True)
+            torch.autograd.grad(torch.as_tensor(total), self._anchor, allow_unused=True)
         except RuntimeError as error:
             # An operator without a derivative ends the pass. The layers not reached are measured.
             raise_device_fault(error)

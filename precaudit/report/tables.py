@@ -96,8 +96,9 @@ def accuracy(result: Result) -> Table:
         values = [figure(first) for first, *_ in runs.values()]
         if any(value is not None for value in values):
             columns.append([label, fp32, *("-" if v is None else words(v) for v in values)])
-    if runs and all(len(each) > 1 for each in runs.values()):
-        columns.insert(2, ["flushed", "0", *(percent(each[1].error) for each in runs.values())])
+    if any(len(each) > 1 for each in runs.values()):
+        flushed = (percent(each[1].error) if each[1:] else "-" for each in runs.values())
+        columns.insert(2, ["flushed", "0", *flushed])
     header, *rows = zip(*columns, strict=True)
     return Table(header, rows if runs else [], "l" + "r" * (len(header) - 1))
 

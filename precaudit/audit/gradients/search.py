@@ -19,9 +19,15 @@ RUINED = 0.5
 
 
 def search(runs: Runs, profile: GradientProfile) -> Search:
-    format, tolerance = profile.options.format, profile.options.tolerance
-    if profile.overflowing:
+    """An overflow in the forward pass is judged by its effect: tanh hides that of GELU's cube."""
+    found = _search(runs, profile)
+    if found.obstacle and profile.overflowing:
         return Search(obstacle="forward-overflow", culprits=tuple(profile.overflowing)[:1])
+    return found
+
+
+def _search(runs: Runs, profile: GradientProfile) -> Search:
+    format, tolerance = profile.options.format, profile.options.tolerance
     if (top := _greatest(runs, profile)) < LOWEST:
         return Search(obstacle="not-finite")
     best = runs.trial(format, top)
@@ -37,8 +43,9 @@ def search(runs: Runs, profile: GradientProfile) -> Search:
         rival = runs.trial(BF16, 0).errors
         lost = (norm_lost(seen, format, best.scale) for seen in profile.at_risk.values())
         underflows = max(lost, default=0) > tolerance * _TRACE
-        # With no underflow in sight, BF16 may win by luck: one ReLU that flips is enough.
-        least = max(tolerance, 0 if underflows or profile.forward_underflows else _LUCK)
+        # With every value in range, BF16 may win by luck: one ReLU that flips is enough.
+        out_of_range = underflows or profile.forward_underflows or profile.overflowing
+        least = max(tolerance, 0 if out_of_range else _LUCK)
         if worse := _beyond(best, {name: max(least, rival.get(name, 0)) for name in best.errors}):
             return Search(best, None, "too-wide" if underflows else "inaccurate", worse)
     if best.error > RUINED:

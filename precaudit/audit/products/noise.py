@@ -22,9 +22,9 @@ def measure_noise(
     bench: Bench,
     scheme: Scheme,
     products: Mapping[str, Sequence[float | None]],
-    batches: Sequence[int],
+    first: int,
 ) -> dict[str, ProductResult]:
-    """Look at `batches`, and at the one that is furthest out of range if any is."""
+    """Look at the batch `first`, and at the one that is furthest out of range if any is."""
     ranges = bench.profile.operands
     overshoots = {
         (layer, side): overshoot(ranges[layer, side], scale, scheme)
@@ -35,7 +35,7 @@ def measure_noise(
     worst = max(overshoots, key=overshoots.__getitem__, default=None)
     extra = [ranges[worst].peak_batch] if worst and overshoots[worst] > 1 else []
     meter = _Meter(scheme, products)
-    for batch in bench.progress(list(dict.fromkeys([*batches, *extra])), "Measuring operands"):
+    for batch in bench.progress(list(dict.fromkeys([first, *extra])), "Measuring operands"):
         bench.model.run(bench.data[batch], observer=meter)
 
     def described(layer: str) -> ProductResult:

@@ -46,9 +46,9 @@ def scan_products(bench: Bench, judge: Judge, scheme: Scheme, result: Result) ->
         if found := search.best():
             break
     plan = found or search.least()
-    all_narrow = Outcome.of(bench, full, "Measuring all-narrow")
+    all_narrow = Outcome.of(bench, full, "Measuring all-narrow", until_failure=True)
     planned = Outcome.of(bench, plan, "Verifying a plan")
-    noise = measure_noise(bench, scheme, dict(products), batches)
+    noise = measure_noise(bench, scheme, dict(products), batches[0])
 
     above = [layer for layer, _ in products if layer not in plan.quantised]
     findings = [*findings_of(hazards), *clipping(bench, full, not all_narrow.passed)]
@@ -60,7 +60,7 @@ def scan_products(bench: Bench, judge: Judge, scheme: Scheme, result: Result) ->
         regions = list(_wide_products(bench, plan, every, above))
     else:
         regions = find_regions(around, plan, hazards, findings, overrides)
-    layers = layer_results(bench, plan, full, sensitivities)
+    layers = layer_results(bench, plan, full, all_narrow, sensitivities)
     return replace(
         result,
         findings=tuple(findings),

@@ -23,6 +23,8 @@ from precaudit.models.plan import Plan
 
 _AIM, _CLOSE_ENOUGH = 0.98, 0.94  # of the margin
 _ATTEMPTS, _REFINEMENTS = 12, 2
+_WORTH_A_RUN = 0.02  # of the multiply-adds
+_STAGE = "Verifying a plan"
 _SHARES = (0.25, 0.5, 0.75, 0.9, 1.0)
 
 
@@ -60,6 +62,8 @@ class Search:
                 low, found = (spent, strain**2), plan
             since += found is not None
             plan = self._within(_between(low, high, len(tried)))
+            if found and self._share(plan) < self._share(found) + _WORTH_A_RUN:
+                break
         return found or (self.least() if self._strain(self.least()) <= 1 else None)
 
     def least(self) -> Plan:
@@ -87,14 +91,17 @@ class Search:
 
     def _strain(self, plan: Plan) -> float:
         """Measure the share of its margin that the budget or the tightest gate takes."""
-        measurement = verify(self.bench, plan)[1]
+        measurement = self.bench.measure(plan, self.bench.options.flush_modes[0], _STAGE)
+        if self.bench.load(measurement) <= measurement.margin:
+            measurement = verify(self.bench, plan)[1]
         self._measured[self._spent(plan)] = measurement
         strain = self.bench.load(measurement) / measurement.margin
         if strain > 1:
             return strain
-        return max(
-            strain, self.judge.load(self.judge.trial(plan, "Verifying a plan")) / GATE_MARGIN
-        )
+        return max(strain, self.judge.load(self.judge.trial(plan, _STAGE)) / GATE_MARGIN)
+
+    def _share(self, plan: Plan) -> float:
+        return price(self.bench.profile.graph, plan).quantised_multiply_adds
 
     def _spent(self, plan: Plan) -> float:
         return sum(self._prices.get(name, 0.0) for name in plan.quantised)

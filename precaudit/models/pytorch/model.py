@@ -49,7 +49,7 @@ class TorchModel:
     ) -> None:
         self.name, self.files, self.folder, self.device = name, files, folder, caller.device
         self.inputs: Sequence[Input] = caller.inputs
-        self._caller, self._format, self._notes = caller, format, notes
+        self.caller, self._format, self.notes = caller, format, notes
         self._loan, self._ledger = Loan(caller.module, caller.device), Ledger()
         self._owners = {
             name: name.rpartition(".")[0] for name, _ in caller.module.named_parameters()
@@ -99,7 +99,7 @@ class TorchModel:
         if not ours:
             raise InputError(f"{self.name} returns no tensor. Wrap it in a module that does.")
         self._described = self._describe_weights()
-        notes = [*self._notes, *self._caller.notes(batch)]
+        notes = [*self.notes, *self.caller.notes(batch)]
         if is_random:
             notes.append("The model draws random numbers in eval mode; every run used one seed.")
         if differing := [name for name in ours if not _agree(ours[name].value, plain.get(name))]:
@@ -150,7 +150,7 @@ class TorchModel:
     def alternatives(self) -> Mapping[str, Plan]:
         """Each plan keeps what is FP32 when some weights are, and the code runs as written."""
         plans = {}
-        for label, weights in self._caller.wide_weights(torch_dtype(self._format)).items():
+        for label, weights in self.caller.wide_weights(torch_dtype(self._format)).items():
             if weights and self._first:
                 survey, usual = Survey(), self._ledger.survey
                 self._survey(self._first, survey, weights)
@@ -178,7 +178,7 @@ class TorchModel:
             # A loop that runs until it converges may never do so in a narrow format.
             mode.most_calls = 20 * self._most_calls + 1000
         with self._loan.lend(self._values(mode)):
-            install(self._caller.module, lambda: mode)
+            install(self.caller.module, lambda: mode)
             found = dict(outputs_in(self._call(feed, mode)))
             if is_reference:
                 self._most_calls = max(self._most_calls, mode.calls)
@@ -195,11 +195,11 @@ class TorchModel:
             }
 
     def _feed(self, batch: Batch) -> Mapping[str, Any]:
-        return self._caller.prepare(batch, lambda: self._loan.lend(self._loan.reference))
+        return self.caller.prepare(batch, lambda: self._loan.lend(self._loan.reference))
 
     def _call(self, feed: Mapping[str, Any], mode: Emulator | None) -> Any:
         try:
-            return self._caller.call(feed)
+            return self.caller.call(feed)
         except (Exception, SystemExit) as error:
             raise_device_fault(error)
             failed = mode.failed if mode else None
