@@ -17,14 +17,26 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def test_the_readmes_commands_do_what_it_says(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("page", "codes"),
+    [
+        ("README.md", [0, 0, 1, 0, 0, 0, 0]),
+        ("docs/fp8.md", [0, 0]),
+        ("docs/formats.md", [0, 0]),
+        ("docs/gradients.md", [0]),
+        ("docs/scaling.md", [0]),
+        ("docs/pytorch.md", [0]),
+    ],
+)
+def test_the_commands_that_need_no_other_files_do_what_the_page_says(
+    tmp_path, monkeypatch, page, codes
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "sample_models").symlink_to(ROOT / "sample_models")
-    lines = re.findall(r"precaudit (\w+ sample_models/.*)", PAGES[0].read_text("utf-8"))
+    text = (ROOT / page).read_text("utf-8").replace("\\\n", "")
+    lines = re.findall(r"(?<!`)precaudit (\w+ sample_models/.*|formats.*)", text)
 
-    codes = [CliRunner().invoke(main, shlex.split(line)).exit_code for line in lines]
-
-    assert codes == [0, 0, 1, 0]
+    assert [CliRunner().invoke(main, shlex.split(line)).exit_code for line in lines] == codes
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
@@ -16,6 +16,7 @@ from precaudit.numerics.formats import FP16, HALVES, Format
 
 EXPONENT_BIAS = 127
 _CHUNK = 1 << 19  # elements: several passes over this many stay in the processor's cache
+_LIMITS = [(name, f.smallest_subnormal / 2, f.overflow) for name, f in HALVES.items()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +94,12 @@ def summarise(values: Tensor, format: Format) -> Statistics:
     return reduce(add, (_summarise_chunk(chunk, format) for chunk in _chunks(values.detach())))
 
 
-def _chunks(values: Tensor) -> Iterator[Tensor]:
+def _chunks(values: Tensor) -> Iterable[Tensor]:
     if not values.is_contiguous():  # order does not matter here, so follow memory and copy nothing
         values = values.permute(sorted(range(values.ndim), key=values.stride, reverse=True))
     flat = values.reshape(-1)
+    if flat.numel() <= _CHUNK:
+        return [flat]
     return (flat[start : start + _CHUNK] for start in range(0, len(flat), _CHUNK))
 
 
@@ -119,11 +122,11 @@ def _summarise_chunk(values: Tensor, format: Format) -> Statistics:
     exponents[0] -= zeros
 
     beyond: Counter[tuple[str, str]] = Counter()
-    for name, each in HALVES.items():
-        if smallest <= (half_step := each.smallest_subnormal / 2):
-            beyond[name, "zero"] = int((below < _bits(half_step)).count_nonzero())
-        if peak >= each.overflow:
-            beyond[name, "overflow"] = int((values.abs() >= each.overflow).count_nonzero())
+    for name, half_step, overflow in _LIMITS:
+        if smallest <= half_step:
+            beyond[name, "zero"] = _count(below < _bits(half_step))
+        if peak >= overflow:
+            beyond[name, "overflow"] = _count(values.abs() >= overflow)
     mean, squared_deviation = _moments(values if 1e-12 < peak < 1e12 else values.double())
     return Statistics(
         count=count,
@@ -142,6 +145,10 @@ def _bits(value: float) -> int:
     return int(np.float32(value).view(np.int32))
 
 
+def _count(chosen: Tensor) -> int:
+    return int(np.count_nonzero(chosen.numpy()) if chosen.is_cpu else chosen.count_nonzero())
+
+
 def _histogram(octets: Tensor) -> NDArray[np.int64]:
     if len(octets) < 1 << 17 or len(octets) % 2:
         counts = torch.bincount(octets, minlength=256)
@@ -152,10 +159,10 @@ def _histogram(octets: Tensor) -> NDArray[np.int64]:
 
 
 def _moments(values: Tensor) -> tuple[float, float]:
-    mean = values.sum().item() / len(values)
-    squares, offset = values.dot(values).item(), mean * mean * len(values)
+    mean = values.sum().item() / values.numel()
+    squares, offset = values.dot(values).item(), mean * mean * values.numel()
     if offset < 0.9 * squares:
         return mean, squares - offset
     centred = values.double() - mean  # the difference above would cancel
     rest = centred.mean().item()
-    return mean + rest, max(centred.dot(centred).item() - rest * rest * len(values), 0.0)
+    return mean + rest, max(centred.dot(centred).item() - rest * rest * values.numel(), 0.0)

@@ -233,3 +233,44 @@ def test_a_model_that_gives_only_nan_in_fp32_gets_no_verdict(tmp_path):
     path = saved(tmp_path, model("y = MatMul(x, w)", w=matrix() * np.nan))
     with pytest.raises(InputError, match="only NaN or Inf in y"):
         precaudit.scan(path, DATA)
+
+
+def attention(folder):
+    body = """s = MatMul(x, w)  fill = Where(mask, zero, huge)  t = Add(s, fill)  p = Softmax(t)
+              y = MatMul(p, w)"""
+    signature = "(float[N,16] x, bool[N,16] mask) => (float[N,16] y)"
+    return saved(folder, model(body, signature, w=matrix(), zero=0.0, huge=-3e38))
+
+
+@pytest.mark.parametrize("unmasked", [5, 0])
+def test_a_replaced_mask_shares_the_all_narrow_run_only_where_it_acts_the_same(tmp_path, unmasked):
+    path, stages, mask = attention(tmp_path), [], np.arange(16) < np.arange(unmasked, 13)[:8, None]
+    data = [batch | {"mask": mask} for batch in noise(8, 16)]
+
+    def progress(items, stage):
+        stages.append(stage)
+        return items
+
+    result = precaudit.scan(path, data, progress=progress, max_error=np.inf)
+
+    assert ("Verifying a plan" in stages) == (unmasked == 0)
+    assert result.all_narrow.passed == (unmasked > 0)
+    assert (
+        result.planned.measurements
+        == precaudit.check(path, result, calib=data).planned.measurements
+    )
+    assert result.plan.replacements or not unmasked
+
+
+def test_flushed_attention_weights_are_estimated_as_the_bias_that_they_are(tmp_path):
+    rng = np.random.default_rng(0)
+    scores = array(rng.normal(size=(8, 4096)) / 4 + 10 * (np.arange(4096) == 0))
+    signature = "(float[N,4096] x) => (float[N,16] y)"
+    values = 1 + rng.normal(size=(4096, 16)) / 10
+    path = saved(tmp_path, model("p = Softmax(x)  y = MatMul(p, v)", signature, v=values))
+
+    result = precaudit.scan(path, [{"x": scores}])
+
+    measured = result.all_narrow.measurements[True].error
+    assert measured > 0.1
+    assert 0.3 < result.layer("p").flush_sensitivity / measured < 3
