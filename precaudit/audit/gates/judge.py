@@ -63,14 +63,20 @@ class Judge:
         modes = self._bench.options.flush_modes
         if not (self._metric or candidate):
             return Trial({flush: self._bench.measure(plan, flush, stage) for flush in modes}, {})
-        if candidate or plan not in self._trials:
-            record = self._metric.narrow_records if self._metric else None
-            runs = {k: self._bench.compare_all(plan, k, stage, candidate, record) for k in modes}
-            self._trials[plan] = Trial(
-                {k: run[0].result() for k, run in runs.items()},
-                {k: run[1] for k, run in runs.items()},
-            )
+        if candidate:  # its plan only describes it, and must not get its figures
+            return self._run(plan, stage, candidate)
+        if plan not in self._trials:
+            self._trials[plan] = self._run(plan, stage, None)
         return self._trials[plan]
+
+    def _run(self, plan: Plan, stage: str, candidate: Candidate | None) -> Trial:
+        bench, record = self._bench, self._metric.narrow_records if self._metric else None
+        modes = bench.options.flush_modes
+        runs = {flush: bench.compare_all(plan, flush, stage, candidate, record) for flush in modes}
+        return Trial(
+            {flush: comparison.result() for flush, (comparison, _) in runs.items()},
+            {flush: records for flush, (_, records) in runs.items()},
+        )
 
     def gates(self, trial: Trial, cost: Cost) -> tuple[Gate, ...]:
         """Each gate is judged by the worse setting of subnormals."""

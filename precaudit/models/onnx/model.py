@@ -181,7 +181,10 @@ class OnnxModel:
 
     def run_beside(self, batch: Batch, plan: Plan, twin: Plan, flush: bool) -> tuple[Outputs, bool]:
         run, other = (self._program.start(batch, each, flush=flush) for each in (plan, twin))
-        alike = run.execute_beside(self._program.main, other)
+        try:
+            alike = run.execute_beside(self._program.main, other)
+        except RunError:  # which may be the twin's alone
+            return self.run(batch, plan, flush=flush), False
         return self._program.outputs(run), alike
 
     def replay(self, batch: Batch, plan: Plan) -> Replay:
