@@ -49,6 +49,13 @@ class Trial:
     def worst(self) -> str:
         return max(self.errors, key=self.errors.__getitem__, default="")
 
+    def beyond(self, limits: Mapping[str, float]) -> tuple[str, ...]:
+        """The weights whose errors pass their limits, the worst first. After an overflow, all."""
+        if not self.is_finite:
+            return tuple(limits)
+        names = (name for name, limit in limits.items() if self.errors[name] > limit)
+        return tuple(sorted(names, key=lambda name: -self.errors[name]))
+
 
 @dataclass(frozen=True)
 class Gradient:

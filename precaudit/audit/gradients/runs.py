@@ -1,8 +1,8 @@
 """Training steps on the calibration data, and how far a narrow one is from FP32's."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from precaudit.numerics.formats import FP32, Format
 
 _MOST_CACHED = 1 << 30  # bytes of FP32 gradients; those of further batches are computed again
 _NOISE = 1e-3  # a gradient that FP32's own rounding moves by more is what is left of a zero
+_ZERO = torch.zeros((), device="cpu")
 
 
 class Runs:
@@ -71,21 +72,34 @@ class Runs:
     def trial(self, format: Format, exponent: int) -> Trial:
         """Measure the loss scale 2^exponent."""
         if (format, exponent) not in self._trials:
-            self._trials[format, exponent] = self._measure(format, exponent)
+            self._trials[format, exponent] = deque(self._measure(format, exponent), maxlen=1)[0]
         return self._trials[format, exponent]
 
-    def _measure(self, format: Format, exponent: int) -> Trial:
+    def holds(self, format: Format, exponent: int, limits: Mapping[str, float]) -> bool:
+        """Whether each weight's error is within its limit. That may take only one batch."""
+        if (format, exponent) not in self._trials:
+            for so_far in self._measure(format, exponent):
+                if so_far.beyond(limits):
+                    return False
+            self._trials[format, exponent] = so_far
+        return not self._trials[format, exponent].beyond(limits)
+
+    def _measure(self, format: Format, exponent: int) -> Iterator[Trial]:
+        """Yield the trial after each batch. Errors are against all the batches' norms, so they
+        only grow."""
         scale, gaps = 2.0**exponent, dict.fromkeys(self.judged, 0.0)
+        whole = math.hypot(*(self._norms[name] for name in gaps))
         for batch in self.batches(f"{format} at a scale of 2^{exponent}"):
             narrow = self.step(batch, format, scale).gradients
             if not all(gradient.isfinite().all() for gradient in narrow.values()):
-                return Trial(format, scale, math.inf, {})
+                yield Trial(format, scale, math.inf, {})
+                return
             wide = self._references.get(batch) or self.step(batch, FP32).gradients
             for name in gaps:  # a router may send the two runs through different weights
-                ours, theirs = (each.get(name, torch.zeros(())) for each in (narrow, wide))
-                gaps[name] = math.hypot(gaps[name], _norm(ours - theirs))
-        error = math.hypot(*gaps.values()) / math.hypot(*(self._norms[name] for name in gaps))
-        return Trial(format, scale, error, {name: gaps[name] / self._norms[name] for name in gaps})
+                gap = narrow.get(name, _ZERO) - wide.get(name, _ZERO)
+                gaps[name] = math.hypot(gaps[name], _norm(gap))
+            errors = {name: gaps[name] / self._norms[name] for name in gaps}
+            yield Trial(format, scale, math.hypot(*gaps.values()) / whole, errors)
 
 
 def _norm(values: Tensor) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from functools import partial
 
 from precaudit.audit.gradients.profile import GradientProfile, norm_lost
 from precaudit.audit.gradients.result import Search, Trial
@@ -31,35 +32,37 @@ def _search(runs: Runs, profile: GradientProfile) -> Search:
     if (top := _greatest(runs, profile)) < LOWEST:
         return Search(obstacle="not-finite")
     best = runs.trial(format, top)
-
-    def spoilt(exponent: int) -> tuple[str, ...]:
-        trial = runs.trial(format, exponent)
-        limits = {name: max(tolerance, _SLACK * error) for name, error in best.errors.items()}
-        return _beyond(trial, limits) if trial.is_finite else tuple(limits)
-
-    # An error that is there at the greatest scale is rounding, unless BF16, with an eighth of the
-    # precision and all of FP32's range, does better.
-    if format != BF16 and best.errors[best.worst] > tolerance:
-        rival = runs.trial(BF16, 0).errors
-        lost = (norm_lost(seen, format, best.scale) for seen in profile.at_risk.values())
-        underflows = max(lost, default=0) > tolerance * _TRACE
-        # With every value in range, BF16 may win by luck: one ReLU that flips is enough.
-        out_of_range = underflows or profile.forward_underflows or profile.overflowing
-        least = max(tolerance, 0 if out_of_range else _LUCK)
-        if worse := _beyond(best, {name: max(least, rival.get(name, 0)) for name in best.errors}):
-            return Search(best, None, "too-wide" if underflows else "inaccurate", worse)
+    if harmed := _harmed_by_range(runs, profile, best):
+        return harmed
     if best.error > RUINED:
         return Search(best, None, "inaccurate", (best.worst,))
-    if cramped := spoilt(top - 1):  # one scale alone leaves no room for the next batch
+    limits = {name: max(tolerance, _SLACK * error) for name, error in best.errors.items()}
+    # One scale alone leaves no room for the next batch.
+    if cramped := runs.trial(format, top - 1).beyond(limits):
         return Search(best, None, "too-wide", cramped)
 
-    exponents = range(LOWEST, top - 1)
-    low = LOWEST + bisect_left(exponents, True, key=lambda exponent: not spoilt(exponent))
-    low = min(low, top - 1)
+    holds = partial(runs.holds, format, limits=limits)
+    low = LOWEST + bisect_left(range(LOWEST, top - 1), True, key=holds)
     # Gradients spike and they fade, so leave equal room for both. BF16 seldom needs any scale.
-    while spoilt(chosen := max(low, min(0, top - 1)) if format == BF16 else (low + top) // 2):
+    while not holds(chosen := max(low, min(0, top - 1)) if format == BF16 else (low + top) // 2):
         low = chosen + 1
     return Search(runs.trial(format, chosen), (2.0**low, 2.0**top))
+
+
+def _harmed_by_range(runs: Runs, profile: GradientProfile, best: Trial) -> Search | None:
+    """An error that is there at the greatest scale is rounding, unless BF16, with an eighth of the
+    precision and all of FP32's range, does better."""
+    format, tolerance = profile.options.format, profile.options.tolerance
+    if format == BF16 or best.errors[best.worst] <= tolerance:
+        return None
+    rival = runs.trial(BF16, 0).errors
+    lost = (norm_lost(seen, format, best.scale) for seen in profile.at_risk.values())
+    underflows = max(lost, default=0) > tolerance * _TRACE
+    # With every value in range, BF16 may win by luck: one ReLU that flips is enough.
+    out_of_range = underflows or profile.forward_underflows or profile.overflowing
+    least = max(tolerance, 0 if out_of_range else _LUCK)
+    worse = best.beyond({name: max(least, rival.get(name, 0)) for name in best.errors})
+    return Search(best, None, "too-wide" if underflows else "inaccurate", worse) if worse else None
 
 
 def _greatest(runs: Runs, profile: GradientProfile) -> int:
@@ -72,9 +75,3 @@ def _greatest(runs: Runs, profile: GradientProfile) -> int:
         if runs.trial(format, exponent).is_finite:
             return exponent
     return ceiling - bisect_left(exponents, True, key=lambda x: runs.trial(format, x).is_finite)
-
-
-def _beyond(trial: Trial, limits: dict[str, float]) -> tuple[str, ...]:
-    """The weights whose errors pass their limits, the worst first."""
-    names = (name for name, limit in limits.items() if trial.errors[name] > limit)
-    return tuple(sorted(names, key=lambda name: -trial.errors[name]))

@@ -22,16 +22,17 @@ from precaudit.numerics.formats import Format
 from precaudit.numerics.rounding import torch_dtype
 
 # CUDA's lists, from ATen/autocast_mode.h, beside the products and the losses.
-_AUTOCAST_NARROW = (
+_NARROW_NAMES = (
     "addr gru gru_cell linalg_multi_dot linalg_vecdot lstm lstm_cell prelu rnn_relu rnn_relu_cell "
     "rnn_tanh rnn_tanh_cell"
 )
-_AUTOCAST_WIDE = (
+_WIDE_NAMES = (
     "acos asin cdist cosh cosine_similarity cross_entropy cumprod cumsum dist erfinv exp expm1 "
     "group_norm interpolate kl_div layer_norm linalg_matrix_norm linalg_norm linalg_vector_norm "
     "log log10 log1p log2 log_softmax logsumexp norm pdist pow prod reciprocal renorm rms_norm "
     "rsqrt sinh softmax softmin softplus square sum tan"
 )
+_AUTOCAST_NARROW, _AUTOCAST_WIDE = set(_NARROW_NAMES.split()), set(_WIDE_NAMES.split())
 _DEVICES = ("cpu", "cuda")
 
 
@@ -98,13 +99,13 @@ class Autocast(Whole):
         is_mixed = len({tensor.dtype for tensor in operands if tensor.ndim}) > 1
         with torch.autocast("cpu", enabled=False):
             if is_on and op not in CASTS and destination(op, args, kwargs) is None:
-                if is_product(op) or op in _AUTOCAST_NARROW.split():
+                if is_product(op) or op in _AUTOCAST_NARROW:
                     held = (id(x if x._base is None else x._base) for x in operands)
                     self.narrow_weights |= {self.weights[x] for x in held if x in self.weights}
                     return self.run_narrow(op, func, args, kwargs)
                 if op == "batch_norm":  # whose FP32 weights leave it in the type of its input
                     return self.compute(op, func, args, kwargs)
-                if op in _AUTOCAST_WIDE.split() or op.endswith("_loss") or is_mixed:
+                if op in _AUTOCAST_WIDE or op.endswith("_loss") or is_mixed:
                     args, kwargs = map_floats(self._widened, (args, kwargs))
             return func(*args) if op == INPUT else self.compute(op, func, args, kwargs)
 
