@@ -13,6 +13,7 @@ from precaudit.audit.sensitivity import Sweep, sites
 from precaudit.models.graph import Graph, Layer, components, reach
 from precaudit.models.observer import Role
 from precaudit.models.plan import Plan
+from precaudit.numerics.formats import Format
 
 _MAY_BE_FLUSHED = "and some hardware flushes such values to zero."
 _FLUSH_CURE = "Keep these layers in FP32, or pass --subnormals keep if the target keeps them."
@@ -75,6 +76,18 @@ def _sensitive_regions(
 
 
 def _cause(bench: Bench, sweep: Sweep, worst: Layer, region: Sequence[Layer]) -> _Cause:
+    graph, format = bench.profile.graph, bench.options.format
+    message = f"The outputs depend on finer detail here than {format} holds."
+    return (
+        _underflow(bench, sweep, worst)
+        or _state_drift(graph, format, worst, region)
+        or _cancellation(bench, region)
+        or _ties(graph, format, worst, region)
+        or _Cause("amplified-rounding", worst, message, "Keep this region in FP32.")
+    )
+
+
+def _underflow(bench: Bench, sweep: Sweep, worst: Layer) -> _Cause | None:
     graph, format, statistics = bench.profile.graph, bench.options.format, bench.profile.statistics
     flush = any(bench.options.flush_modes)
     site = max(sites(worst), key=lambda site: sweep.estimates.squared(site, flush))
@@ -92,12 +105,23 @@ def _cause(bench: Bench, sweep: Sweep, worst: Layer, region: Sequence[Layer]) ->
             f"{number(format.smallest_normal)}, where values lose their digits or become zero."
         )
         return _Cause("underflow", worst, message, "Keep it in FP32, or rescale the values.")
+    return None
+
+
+def _state_drift(
+    graph: Graph, format: Format, worst: Layer, region: Sequence[Layer]
+) -> _Cause | None:
     onward = reach(graph.consumers(worst), graph.consumers)
     if worst in onward or _is_unrolled_loop(graph, region):
         cycle = graph.in_order(onward & reach([worst], graph.producers))
         update = next((layer for layer in (worst, *cycle) if not layer.exact), worst)
         message = f"A loop's state is rounded to {format} at every step, and the error builds up."
         return _Cause("state-drift", update, message, "Keep the state and its update in FP32.")
+    return None
+
+
+def _cancellation(bench: Bench, region: Sequence[Layer]) -> _Cause | None:
+    format, statistics = bench.options.format, bench.profile.statistics
 
     def shrinkage(layer: Layer) -> float:
         before, after = (
@@ -115,6 +139,10 @@ def _cause(bench: Bench, sweep: Sweep, worst: Layer, region: Sequence[Layer]) ->
         return _Cause(
             "cancellation", difference, message, "Keep both operands and the difference in FP32."
         )
+    return None
+
+
+def _ties(graph: Graph, format: Format, worst: Layer, region: Sequence[Layer]) -> _Cause | None:
     if Role.RANK in roles_after(graph, region, {Role.VIEW, Role.MOVE, Role.PICK}):
         message = (
             f"Scores that differ become equal in {format}, which reorders the ranking after them."
@@ -122,8 +150,7 @@ def _cause(bench: Bench, sweep: Sweep, worst: Layer, region: Sequence[Layer]) ->
         scorers = (x for x in reversed(region) if not x.exact and x.role is not Role.RANK)
         scorer = next((x for x in scorers if x.outputs), worst)
         return _Cause("ties", scorer, message, "Keep the last activation and the ranking in FP32.")
-    message = f"The outputs depend on finer detail here than {format} holds."
-    return _Cause("amplified-rounding", worst, message, "Keep this region in FP32.")
+    return None
 
 
 def _is_unrolled_loop(graph: Graph, region: Sequence[Layer]) -> bool:

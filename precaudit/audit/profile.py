@@ -1,12 +1,13 @@
 """One streaming FP32 pass: the graph, and statistics of every tensor. No activation is kept."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
 from precaudit.audit.options import Options
+from precaudit.audit.outputs_seen import OutputsSeen
 from precaudit.audit.progress import Progress
 from precaudit.audit.reference import Reference
 from precaudit.audit.team import ALONE, Team
@@ -16,7 +17,7 @@ from precaudit.models.graph import Graph, Recorder
 from precaudit.models.model import Model
 from precaudit.models.observer import Call, Observer, Operand, Role
 from precaudit.numerics.formats import Format
-from precaudit.numerics.statistics import Statistics, summarise
+from precaudit.numerics.statistics import Statistics, locate_peak, summarise
 
 MASKED_SCORE = -5e3
 
@@ -67,8 +68,7 @@ class Share:
     """What one rank saw in its batches."""
 
     profile: Profile
-    finite: Mapping[str, bool]  # by output, whether it ever held a finite number
-    floats: Set[str]  # the outputs that are floats
+    outputs: OutputsSeen
     instructive: Sequence[int]  # the batches that showed the model more of itself
 
 
@@ -100,7 +100,7 @@ def profile_model(
         profiler.merge(share)
         for batch in share.instructive:
             model.run(data[batch], observer=Observer())
-    _need_numbers(model, profiler.finite, profiler.floats)
+    profiler.outputs.need_numbers(model.name)
     return profiler.share().profile
 
 
@@ -133,17 +133,6 @@ def _profiler(
     return profiler
 
 
-def _need_numbers(model: Model, finite: Mapping[str, bool], floats: Set[str]) -> None:
-    """A NaN that FP32 gives too is no error, so outputs of nothing else would always pass."""
-    broken = [name for name, found in finite.items() if not found]
-    if broken or not finite or (floats and floats.isdisjoint(finite)):
-        what = f"only NaN or Inf in {broken[0]}" if broken else "only empty outputs"
-        raise InputError(
-            f"{model.name} gives {what} in FP32 on this data, so there is nothing to compare. "
-            "Check its weights and the data."
-        )
-
-
 class _Profiler(Recorder):
     def __init__(self, weights: Mapping[str, Statistics], format: Format, brief: bool) -> None:
         super().__init__(weights)
@@ -154,8 +143,7 @@ class _Profiler(Recorder):
         self.first_batch: dict[str, int] = {}
         self.masked_row_batch: int | None = None
         self.batch = self.samples = 0
-        self.finite: dict[str, bool] = {}
-        self.floats: set[str] = set()
+        self.outputs = OutputsSeen()
         self._instructive: list[int] = []
         self._latest: dict[str, tuple[int, Statistics]] = {}
 
@@ -173,16 +161,13 @@ class _Profiler(Recorder):
             self.returned(output.tensor for output in outputs.values())
             self._instructive += [batch] * (model.learnt > learnt)
             reference[batch] = outputs
-            self.floats |= {name for name, x in outputs.items() if x.value.is_floating_point()}
-            for name, output in outputs.items():
-                if output.value.numel() and not self.finite.get(name):
-                    self.finite[name] = bool(output.value.isfinite().any())
+            self.outputs.add(outputs)
 
     def share(self) -> Share:
         seen = Profile(
             self.graph, self.ranges, self.first_batch, self.masked_row_batch, self.operands
         )
-        return Share(seen, self.finite, self.floats, self._instructive)
+        return Share(seen, self.outputs, self._instructive)
 
     def merge(self, share: Share) -> None:
         """Take in the batches that follow those seen so far."""
@@ -199,8 +184,7 @@ class _Profiler(Recorder):
             self.first_batch.setdefault(layer, batch)
         if self.masked_row_batch is None:
             self.masked_row_batch = later.masked_row_batch
-        self.finite |= {name: self.finite.get(name) or x for name, x in share.finite.items()}
-        self.floats |= share.floats
+        self.outputs.absorb(share.outputs)
 
     def _news(self, tensor: str, later: Range) -> Range:
         """A brief profile has no use for the counts that another rank began with."""
@@ -258,7 +242,7 @@ class _Profiler(Recorder):
 
     def _widen(self, seen: Range, value: Tensor, statistics: Statistics) -> None:
         if statistics.peak > seen.statistics.peak:
-            seen.peak_batch, seen.peak_index = self.batch, _locate(value, statistics)
+            seen.peak_batch, seen.peak_index = self.batch, locate_peak(value, statistics)
             seen.by_sample = value.ndim > 0 and len(value) == self.samples
         if statistics.smallest < seen.statistics.smallest:
             seen.smallest_batch = self.batch
@@ -276,17 +260,3 @@ class _OperandProfiler(_Profiler):
             finite = math.isfinite(extremes.maximum - extremes.minimum)
             self._widen(seen, value, extremes if finite else summarise(value, self._format))
         return value
-
-
-def _locate(value: Tensor, statistics: Statistics) -> tuple[int, ...]:
-    """Return the index of the finite element of largest magnitude."""
-    if statistics.non_finite:
-        value = value.nan_to_num(0, 0, 0)
-    index = []
-    largest = statistics.maximum >= -statistics.minimum
-    while value.ndim:  # an axis at a time: argmax over a large tensor is far slower than amax
-        rest = tuple(range(1, value.ndim))
-        rows = (value.amax(rest) if largest else value.amin(rest)) if rest else value
-        index.append(int(rows.argmax() if largest else rows.argmin()))
-        value = value[index[-1]]
-    return tuple(index)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from precaudit.cli.config import Configured
+from precaudit.cli.exits import FAILED
 from precaudit.cli.options import data_options, model_options, report_option, share
 from precaudit.numerics.formats import HALVES
 
@@ -60,7 +61,7 @@ def gradients(**options: Any) -> None:
 
     MODEL is a PyTorch model, as for scan. Exits with 1 if no scale is safe.
     """
-    from precaudit.cli.running import FAILED, running, show
+    from precaudit.cli.running import running, show
 
     with running() as progress:
         from precaudit.api.gradients import gradients

@@ -15,8 +15,7 @@ from rich.text import Text
 
 from precaudit.audit.progress import Progress, silent
 from precaudit.audit.team import ALONE, Team
-from precaudit.cli.exits import BAD_INPUT, INTERRUPTED, TOOL_FAILED, RankLost
-from precaudit.cli.exits import FAILED as FAILED
+from precaudit.cli.exits import BAD_INPUT, FAILED, INTERRUPTED, TOOL_FAILED, RankLost
 from precaudit.cli.process import import_engine
 from precaudit.errors import InputError, PrecauditError
 from precaudit.report.text import printable

@@ -94,6 +94,20 @@ def summarise(values: Tensor, format: Format) -> Statistics:
     return reduce(add, (_summarise_chunk(chunk, format) for chunk in _chunks(values.detach())))
 
 
+def locate_peak(value: Tensor, statistics: Statistics) -> tuple[int, ...]:
+    """Return the index of the finite element of largest magnitude."""
+    if statistics.non_finite:
+        value = value.nan_to_num(0, 0, 0)
+    index = []
+    largest = statistics.maximum >= -statistics.minimum
+    while value.ndim:  # an axis at a time: argmax over a large tensor is far slower than amax
+        rest = tuple(range(1, value.ndim))
+        rows = (value.amax(rest) if largest else value.amin(rest)) if rest else value
+        index.append(int(rows.argmax() if largest else rows.argmin()))
+        value = value[index[-1]]
+    return tuple(index)
+
+
 def _chunks(values: Tensor) -> Iterable[Tensor]:
     if not values.is_contiguous():  # order does not matter here, so follow memory and copy nothing
         values = values.permute(sorted(range(values.ndim), key=values.stride, reverse=True))

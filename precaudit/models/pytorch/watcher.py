@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -28,6 +28,8 @@ from precaudit.models.pytorch.survey import numbers_in
 from precaudit.models.pytorch.work import work_of
 from precaudit.numerics.formats import Format
 from precaudit.numerics.scaling import Axes
+
+_Shown: TypeAlias = list[tuple[Port, Tensor]]
 
 
 @dataclass
@@ -98,11 +100,47 @@ class Watcher(Differentiable):
         read = [] if is_template else floats_in(args[:1] if op in CASTS else (args, kwargs))
         if read:
             self._meet(layer)
-        inputs: list[tuple[Port, Tensor]] = []
+        weights: dict[int, bool] = {}
+        if self._shows_operands:
+            map_operands(partial(self._find_weight, weights), op, args, kwargs)
+        args, kwargs, inputs, memories = self._show_inputs(layer, op, args, kwargs, len(read))
+        if weights:
+            args, kwargs = map_operands(partial(self._multiply, layer, weights), op, args, kwargs)
+        result = super().perform(layer, op, func, args, kwargs)
+        written = result if target is None else destination(op, args, kwargs)
+        if not floats_in(written) and not (read and (tensors_in(result) or op in NUMBER_READERS)):
+            return result
+        self._meet(layer)
+        numbers = numbers_in(args, kwargs)
+        has_limit = follows_type(layer, numbers, self._ledger.survey)
+        typed = has_limit or any(memory.follows_type for memory in memories)
+        written, outputs = self._show_outputs(layer, written, typed)
+        if target is None:
+            result = written
+        else:
+            result = None if result is None else target
+            self._write_back(layer, target, written, outputs)
+        work = work_of(op, [x for _, x in inputs], outputs[0][1]) if outputs else Work()
+        if inputs or outputs:
+            if floats_in(written) and not outputs:  # the author's own cast to another float type
+                inputs = [(Port(port.tensor, fixed=True), value) for port, value in inputs]
+            inputs += self._constant(layer, op, numbers)
+            call = Call(layer, op, role_of(op), inputs, outputs, work)
+            self._note(call, target, result, has_limit)
+            self._observer.ran(call)
+        return result
+
+    def _show_inputs(
+        self, layer: str, op: str, args: Args, kwargs: Keywords, count: int
+    ) -> tuple[Args, Keywords, _Shown, list[_Memory]]:
+        """Return the arguments once the observer has read their first `count` floats, and what it
+        was shown of them."""
+        target = destination(op, args, kwargs)
+        inputs: _Shown = []
         memories: list[_Memory] = []
 
         def show_input(tensor: Tensor) -> Tensor:
-            if len(memories) == len(read):
+            if len(memories) == count:
                 return tensor
             memories.append(memory := self._memory(tensor, f"{layer} input {len(memories)}", op))
             if not self._is_shown(tensor):
@@ -117,21 +155,11 @@ class Watcher(Differentiable):
                 return seen.clone()
             return seen
 
-        weights: dict[int, bool] = {}
-        if self._shows_operands:
-            map_operands(partial(self._find_weight, weights), op, args, kwargs)
-        args, kwargs = map_floats(show_input, args), map_floats(show_input, kwargs)
-        if weights:
-            args, kwargs = map_operands(partial(self._multiply, layer, weights), op, args, kwargs)
-        result = super().perform(layer, op, func, args, kwargs)
-        written = result if target is None else destination(op, args, kwargs)
-        if not floats_in(written) and not (read and (tensors_in(result) or op in NUMBER_READERS)):
-            return result
-        self._meet(layer)
-        numbers = numbers_in(args, kwargs)
-        has_limit = follows_type(layer, numbers, self._ledger.survey)
-        typed = has_limit or any(memory.follows_type for memory in memories)
-        outputs: list[tuple[Port, Tensor]] = []
+        return map_floats(show_input, args), map_floats(show_input, kwargs), inputs, memories
+
+    def _show_outputs(self, layer: str, written: Any, typed: bool) -> tuple[Any, _Shown]:
+        """Return what a call wrote once the observer has had it, and what it was shown."""
+        outputs: _Shown = []
 
         def show_output(tensor: Tensor) -> Tensor:
             name = f"{layer}[{len(outputs)}]" if outputs else layer
@@ -147,21 +175,7 @@ class Watcher(Differentiable):
             self._memories[tensor] = memory
             return tensor
 
-        written = map_floats(show_output, written)
-        if target is None:
-            result = written
-        else:
-            result = None if result is None else target
-            self._write_back(layer, target, written, outputs)
-        work = work_of(op, [x for _, x in inputs], outputs[0][1]) if outputs else Work()
-        if inputs or outputs:
-            if floats_in(written) and not outputs:  # the author's own cast to another float type
-                inputs = [(Port(port.tensor, fixed=True), value) for port, value in inputs]
-            inputs += self._constant(layer, op, numbers)
-            call = Call(layer, op, role_of(op), inputs, outputs, work)
-            self._note(call, target, result, has_limit)
-            self._observer.ran(call)
-        return result
+        return map_floats(show_output, written), outputs
 
     def _find_weight(self, found: dict[int, bool], side: int, axes: Axes, tensor: Tensor) -> Tensor:
         found[side] = tensor in self._memories and self._memories[tensor].maker in self._weights
@@ -216,9 +230,7 @@ class Watcher(Differentiable):
             return tensor
         return without_extremes(tensor) if memory.follows_type else tensor.float()
 
-    def _write_back(
-        self, layer: str, target: Tensor, written: Tensor, outputs: list[tuple[Port, Tensor]]
-    ) -> None:
+    def _write_back(self, layer: str, target: Tensor, written: Tensor, outputs: _Shown) -> None:
         try:
             target.copy_(written)
         except RuntimeError:  # autograd cannot follow a write into a leaf or a part of a split
@@ -232,7 +244,7 @@ class Watcher(Differentiable):
         if outputs and whole is not target:  # later layers read the rest under this name too
             outputs[0] = outputs[0][0], self._shown(whole, memory)
 
-    def _constant(self, layer: str, op: str, numbers: list[float]) -> list[tuple[Port, Tensor]]:
+    def _constant(self, layer: str, op: str, numbers: list[float]) -> _Shown:
         """Show a call's extreme number as a weight, which a plan can then replace."""
         number = extreme_number(layer, op, numbers, self._ledger.survey, self.format)
         if number is None:
