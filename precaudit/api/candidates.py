@@ -10,7 +10,7 @@ from precaudit.audit.result import Result
 from precaudit.errors import InputError
 from precaudit.models.candidate import Candidate
 from precaudit.models.model import Model
-from precaudit.models.plan import Plan
+from precaudit.models.plan import Plan, Product
 from precaudit.numerics.formats import FP16, Format, format_named
 from precaudit.numerics.scheme import Scheme
 from precaudit.report.plan_file import read_plan
@@ -20,13 +20,17 @@ CandidateSource: TypeAlias = str | os.PathLike[str] | Plan | Result
 
 @dataclass(frozen=True)
 class Opened:
-    """`name` is None for all-narrow, and `bind` gives what to judge, once there is a model."""
+    """`name` is None for all-narrow, and `bind` gives what to judge, once there is a model.
+
+    Only a mixed file has `products`, with the scales that it stores.
+    """
 
     name: str | None
     format: Format
     files: Sequence[Path]
     bind: Callable[[Model], Plan | Candidate]
     scheme: Scheme | None = None
+    products: Sequence[Product] | None = None
 
     def settle(self, **given: Any) -> dict[str, Any]:
         """Return the options for a scheme. Those that were given must be the candidate's own."""
@@ -34,8 +38,12 @@ class Opened:
             return given
         own = vars(self.scheme) | {"base": self.scheme.base.name}
         usual = vars(Scheme(self.format, FP16)) | {"base": FP16.name}
+        # A file holds the scales, and need not show the rule that chose them.
+        unseen = () if self.products is None else ("scales", "power_of_two")
         for name, value in given.items():
-            if value is not None and str(value).lower() != str(own[name]).lower():
+            if name in unseen or value is None:
+                continue
+            if str(value).lower() != str(own[name]).lower():
                 raise InputError(
                     f"{self.name} has {self.scheme} over {self.scheme.base}, which "
                     f"--{name.replace('_', '-')} contradicts. Leave it out."
@@ -52,8 +60,10 @@ def open_candidate(source: CandidateSource | None, formats: Sequence[str]) -> Op
         return _of_plan(None, Plan(allowed[0] if allowed else FP16))
     opened = _open(source, allowed[0] if allowed else FP16)
     if allowed and opened.format not in allowed:
+        lacks_fp8 = opened.products is not None and not opened.scheme and allowed[0].for_products
+        what = f"holds no {allowed[0].family}" if lacks_fp8 else f"is {opened.format}"
         raise InputError(
-            f"{opened.name} is {opened.format}, and --format asks for {allowed[0].name}. "
+            f"{opened.name} {what}, and --format asks for {allowed[0].name}. "
             "Leave --format out, or give another candidate."
         )
     return opened
@@ -92,4 +102,4 @@ def _of_file(path: Path, default: Format) -> Opened:
 
     scheme = file.fp8.scheme
     format = scheme.format if scheme else file.format or (FP16 if default.for_products else default)
-    return Opened(path.name, format, file.files, bind, scheme)
+    return Opened(path.name, format, file.files, bind, scheme, file.fp8.products)

@@ -28,7 +28,7 @@ from precaudit.errors import InputError
 from precaudit.models.model import Writable
 from precaudit.models.plan import Plan
 from precaudit.numerics.devices import explaining_faults, find_device
-from precaudit.numerics.formats import FP16
+from precaudit.numerics.formats import FP16, format_named
 from precaudit.numerics.scheme import Scales
 from precaudit.report.writers import WRITERS, write_report
 
@@ -67,12 +67,14 @@ def check(
         raise InputError("A check measures on data. Give some with --calib.")
     gating, reading = split_options(further)
     reports = destinations("--report", report, WRITERS)
-    opened = open_candidate(candidate, [format] if isinstance(format, str) else list(format))
+    formats = [format] if isinstance(format, str) else list(format)
+    opened = open_candidate(candidate, formats)
     scheme = opened.settle(
         base=base, scales=scales, power_of_two=power_of_two or None, saturate=saturate
     )
-    (options,) = Options.for_each(
-        [opened.format], max_error, subnormals=subnormals, accumulate=accumulate, **scheme
+    compared = [opened.format, *map(format_named, formats)]  # they share a budget, as in a scan
+    options, *_ = Options.for_each(
+        compared, max_error, subnormals=subnormals, accumulate=accumulate, **scheme
     )
     files = {"candidate": opened.files, **gating.files}
 
@@ -91,8 +93,9 @@ def check(
         has_file = options.format.is_scaled or not options.scheme
         fresh = "mixed.onnx" if has_file and isinstance(loaded, Writable) else "plan.json"
         mend = _mend(model, given | {"output": opened.files[0] if opened.files else fresh})
+        stored = opened.products or ()
         result = check_model(
-            loaded, data, judged, opened.name, options, gates, mend, progress, team
+            loaded, data, judged, opened.name, options, gates, mend, progress, team, stored
         )
 
     team.finish()

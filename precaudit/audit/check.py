@@ -15,7 +15,7 @@ from precaudit.audit.layers import profiled
 from precaudit.audit.options import Options
 from precaudit.audit.origin import Subject, find_origin
 from precaudit.audit.products.calibration import calibrate, left_out
-from precaudit.audit.products.findings import clipping
+from precaudit.audit.products.findings import clipping, nothing_quantised
 from precaudit.audit.products.noise import measure_noise
 from precaudit.audit.profile import profile_model
 from precaudit.audit.progress import Progress
@@ -45,8 +45,12 @@ def check_model(
     mend: str,
     progress: Progress,
     team: Team = ALONE,
+    stored: Sequence[Product] = (),
 ) -> Result:
-    """Judge a plan or a candidate, whose file is `name`. `mend` says how to get a new one."""
+    """Judge a plan or a candidate, whose file is `name`. `mend` says how to get a new one.
+
+    `stored` has the scales of a candidate's products.
+    """
     with true_fp32(model.device), closing(Reference(model, data)) as reference:
         notes = verify(model, None if isinstance(judged, Plan) else judged, data, options, team)
         profile = profile_model(model, data, reference, options, progress, brief=True, team=team)
@@ -65,9 +69,12 @@ def check_model(
         products: Mapping[str, ProductResult] = {}
         if options.scheme:
             scales = dict(calibrate(bench, options.scheme))
+            own = replace(plan, products=tuple(stored)) if subject.candidate else plan
+            scales |= own.quantised
+            # A converter may have rescaled an operand, so that the original's peak says nothing.
+            if not (subject.candidate and accurate):
+                risks += clipping(bench, own, not accurate)
             if not subject.candidate:
-                scales |= subject.plan.quantised
-                risks += clipping(bench, subject.plan, not accurate)
                 risks += left_out(profile.graph, scales, options.scheme)
             products = measure_noise(bench, options.scheme, scales, 0)
     layers = (profiled(bench, plan, layer) for layer in profile.graph.layers.values())
@@ -189,7 +196,11 @@ def _causes(bench: Bench, subject: Subject, outcome: Outcome, mend: str) -> Iter
 
 
 def _nothing_narrow(subject: Subject) -> Iterator[Finding]:
-    if subject.name and not (set(subject.narrow) - _casts(subject) or subject.plan.quantised):
+    if subject.plan.scheme:
+        if subject.graph.layers.keys().isdisjoint(subject.plan.quantised):
+            cause = f"No product of {subject.name} reads both its operands from it"
+            yield nothing_quantised(subject.plan.scheme, cause)
+    elif subject.name and not set(subject.narrow) - _casts(subject):
         message = f"No layer of {subject.name} runs narrow, so it cannot be faster than FP32."
         cure = "Check that it is the right file; --min-narrow makes this a failure."
         yield Finding("nothing-narrow", "warning", (), message, cure)

@@ -34,7 +34,7 @@ def scale_of(values: Tensor, scheme: Scheme, axes: Axes, fixed: float | None = N
     """Return what divides `values`: `fixed` where calibration set it, and else their own scales."""
     if scheme.format.block:
         return _block_scales(values, scheme, axes.summed)
-    if fixed is not None or not scheme.is_calibrated:
+    if fixed is not None or not (scheme.is_calibrated and values.numel()):
         return values.new_full((), fixed or 1.0)
     if scheme.scales == "channel" and axes.channel is not None and values.ndim > 1:
         others = [axis for axis in range(values.ndim) if axis != axes.channel % values.ndim]

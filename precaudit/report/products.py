@@ -19,6 +19,8 @@ def share(result: Result) -> str:
     if not (result.options.scheme and result.planned):
         return ""
     amount = sum(layer.quantised for layer in result.layers)
+    if not (amount or result.keep_above):
+        return f"nothing in {result.options.format}"
     return (
         f"{amount:,} of {count(amount + len(result.keep_above), 'product')} "
         f"({percent(result.planned.cost.quantised_multiply_adds)} of the multiply-adds) "

@@ -46,6 +46,11 @@ def clipping(bench: Bench, plan: Plan, is_fault: bool) -> Iterator[Finding]:
     )
 
 
+def nothing_quantised(scheme: Scheme, cause: str) -> Finding:
+    message = f"Nothing runs in {scheme.format}, so it brings no speed. {cause}."
+    return Finding("nothing-narrow", "warning", (), message, "--min-narrow makes this a failure.")
+
+
 def small_operands(scheme: Scheme, products: Mapping[str, ProductResult]) -> Iterator[Finding]:
     """Tell of operands whose ordinary values lie below the format's normal range."""
     format, tiny = scheme.format, {}

@@ -13,7 +13,7 @@ from precaudit.audit.layers import layer_results
 from precaudit.audit.overrides import Overrides, resolve
 from precaudit.audit.planning import plan_keeping
 from precaudit.audit.products.calibration import calibrate, left_out
-from precaudit.audit.products.findings import clipping, rounding, small_operands
+from precaudit.audit.products.findings import clipping, nothing_quantised, rounding, small_operands
 from precaudit.audit.products.noise import measure_noise
 from precaudit.audit.products.search import Search
 from precaudit.audit.products.sweep import sweep_products
@@ -56,6 +56,9 @@ def scan_products(bench: Bench, judge: Judge, scheme: Scheme, result: Result) ->
         quantised = {name: sensitivities[name] for name in full.quantised}
         findings.append(rounding(bench, all_narrow.worst, quantised, len(above)))
     findings += [*small_operands(scheme, noise), *left_out(bench.profile.graph, noise, scheme)]
+    if not plan.quantised:
+        cause = "Every product must stay above it" if products else "No layer can take it"
+        findings.append(nothing_quantised(scheme, cause))
     if scheme.base == FP32:
         regions = list(_wide_products(bench, plan, every, above))
     else:

@@ -88,7 +88,7 @@ class OnnxCandidate:
 
     @property
     def quantised(self) -> Set[str]:
-        return self._file.fp8.products
+        return {product.layer for product in self._file.fp8.products}
 
     @cached_property
     def objection(self) -> str | None:

@@ -150,7 +150,8 @@ class TypedRun(Run):
         self, step: Step, inputs: list[Any], types: Sequence[torch.dtype | None]
     ) -> Sequence[Any]:
         """Return a step's results before they are rounded."""
-        if step.node.op_type in _CASTS and types[0] and _type_of(inputs[0]):
+        is_fence = step.node.op_type == "Sum" and len(inputs) == 1
+        if (step.node.op_type in _CASTS or is_fence) and types[0] and _type_of(inputs[0]):
             self.typing.casts.add(step.name)
             return inputs[:1]
         if step.name in self.typing.fp8_casts:

@@ -7,11 +7,15 @@ import torch
 from torch import Tensor
 
 from precaudit.models import operands
+from precaudit.models.onnx.fp8 import number_in
 from precaudit.models.onnx.prepare import Names
 from precaudit.models.onnx.products import product_axes
+from precaudit.models.onnx.roles import role_of
 from precaudit.models.onnx.runtime import onnx_type, to_engine, to_stored
 from precaudit.numerics.scaling import encode, scale_of
 from precaudit.numerics.scheme import Scheme
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
 class Quantiser:
@@ -46,7 +50,8 @@ class Quantiser:
         if (key := (node.graph, value, scale)) not in self._made:
             scaling = self._scale(value, torch.tensor(scale))
             saturate = {"saturate": int(self._scheme.saturate)}
-            codes = self._before(node, "QuantizeLinear", value, [value, *scaling], saturate)
+            source = self._before(node, "Sum", value, [value], {}) if _needs_fence(value) else value
+            codes = self._before(node, "QuantizeLinear", value, [source, *scaling], saturate)
             self._made[key] = self._before(node, "DequantizeLinear", value, [codes, *scaling], {})
         node.replace_input_with(side, self._made[key])
 
@@ -73,3 +78,28 @@ class Quantiser:
         assert user.graph is not None
         user.graph.insert_before(user, ir.node(op, inputs, given, outputs=[result], name=name))
         return result
+
+
+def _needs_fence(value: ir.Value | None) -> bool:
+    """Whether ONNX Runtime would rewrite what precedes a QuantizeLinear as if that gave integers.
+
+    It drops a Relu, refuses a Clip, and divides a bias by the scales, which overflows FP16. A Sum
+    of one term hides the pattern, and survives its optimiser as an Identity does not.
+    """
+    while value and (node := value.producer()):
+        if node.op_type in ("Clip", "MaxPool", "Relu") or (product_axes(node) and node.inputs[2:]):
+            return True
+        if node.op_type == "Add" and any(map(product_axes, node.predecessors())):
+            return True  # it becomes the product's bias
+        value = _passed_on(node)
+    return False
+
+
+def _passed_on(node: ir.Node) -> ir.Value | None:
+    """Return the input that an optimiser could put in the place of a node's result."""
+    if role_of(node).moves or node.op_type == "Dropout":
+        return node.inputs[0]
+    if (neutral := _NEUTRAL.get(node.op_type)) is not None:
+        others = [value for value in node.inputs if number_in(value) != neutral]
+        return others[0] if len(others) == 1 else None
+    return None
