@@ -27,7 +27,7 @@ from precaudit.audit.worker import verify
 from precaudit.data.dataset import Dataset
 from precaudit.errors import InputError
 from precaudit.models.candidate import Candidate
-from precaudit.models.graph import Recorder
+from precaudit.models.graph import Layer, Recorder
 from precaudit.models.model import Model
 from precaudit.models.plan import Plan, Product
 from precaudit.numerics.devices import true_fp32
@@ -63,17 +63,16 @@ def check_model(
         verdicts = (*judge.gates(trial, outcome.cost), *_loading(subject))
         accurate = outcome.passed and judge.load(trial) <= 1 + 1e-9
         causes = [] if accurate else list(_causes(bench, subject, outcome, mend))
-        plan = _plan_of(bench, subject)
+        plan = _plan_of(bench, subject, stored)
         narrow = profile.graph.layers.keys() - plan.keep
         risks = [*_nothing_narrow(subject), *(headroom(bench, plan, narrow) if accurate else ())]
         products: Mapping[str, ProductResult] = {}
         if options.scheme:
             scales = dict(calibrate(bench, options.scheme))
-            own = replace(plan, products=tuple(stored)) if subject.candidate else plan
-            scales |= own.quantised
+            scales |= plan.quantised
             # A converter may have rescaled an operand, so that the original's peak says nothing.
             if not (subject.candidate and accurate):
-                risks += clipping(bench, own, not accurate)
+                risks += clipping(bench, plan, not accurate)
             if not subject.candidate:
                 risks += left_out(profile.graph, scales, options.scheme)
             products = measure_noise(bench, options.scheme, scales, 0)
@@ -143,18 +142,28 @@ def _own_plan(subject: Subject) -> Plan:
     return subject.without(wide.difference(subject.narrow, subject.plan.quantised))
 
 
-def _plan_of(bench: Bench, subject: Subject) -> Plan:
+def _plan_of(bench: Bench, subject: Subject, stored: Sequence[Product] = ()) -> Plan:
     """Return the plan that it amounts to on the original, whose layers a converter may rename."""
     if not subject.candidate:
         return subject.plan
-    own, edges = _own_plan(subject), subject.graph.edges
+    own, layers = _own_plan(subject), bench.profile.graph.layers
+    twins = {name: _twin(subject, layer) for name, layer in layers.items()}
+    keep = (
+        name for name, twin in twins.items() if (twin in own.keep if twin else not subject.narrow)
+    )
+    scales = {**own.quantised, **dict(stored)}
+    products = (Product(name, scales[twin]) for name, twin in twins.items() if twin in scales)
+    return replace(own, keep=frozenset(keep), products=tuple(products))
 
-    def is_wide(name: str) -> bool:
-        written = (edges.get(port.tensor) for port in bench.profile.graph.layers[name].outputs)
-        twin = subject.graph.layers.get(name) or next((e.producer for e in written if e), None)
-        return twin.name in own.keep if twin else not subject.narrow
 
-    return replace(own, keep=frozenset(filter(is_wide, bench.profile.graph.layers)))
+def _twin(subject: Subject, layer: Layer) -> str:
+    """Name the candidate's layer of the same name, or else the one that writes the same tensor."""
+    graph = subject.graph
+    written = (graph.edges.get(port.tensor) for port in layer.outputs)
+    twin = graph.layers.get(layer.name) or next((edge.producer for edge in written if edge), None)
+    if twin and layer.multiply_adds and twin.name in _casts(subject):
+        twin = next(iter(graph.producers(twin)), twin)
+    return twin.name if twin else ""
 
 
 def _cost(bench: Bench, subject: Subject) -> Cost:

@@ -48,7 +48,7 @@ def facts(result: Result, width: int) -> Iterator[tuple[str, str]]:
     yield "Operands", words + suits
     if result.frontier:
         points = (
-            f"{point.cost.quantised_multiply_adds:.0%} gives {percent(point.error)}"
+            f"{percent(point.cost.quantised_multiply_adds)} gives {percent(point.error)}"
             for point in result.frontier
         )
         yield "Frontier", f"est., by multiply-adds in {result.options.format}: {', '.join(points)}"

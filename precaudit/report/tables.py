@@ -11,7 +11,7 @@ from precaudit.audit.result import Outcome, Result
 from precaudit.report import facts
 from precaudit.report.places import place
 from precaudit.report.table import Table
-from precaudit.report.verdicts import how_far, is_all_narrow
+from precaudit.report.verdicts import how_far, is_all_narrow, quantises_nothing
 
 
 def region_groups(result: Result, most: int) -> list[list[Region]]:
@@ -55,6 +55,8 @@ def outcomes(result: Result) -> dict[str, Outcome]:
     """What was measured, each under its label, and none twice."""
     if result.planned is None:
         return {}
+    if quantises_nothing(result):
+        return {"plan": result.planned}
     narrow = f"all {result.options.format}"
     if is_all_narrow(result):
         return {narrow: result.planned}
@@ -143,10 +145,11 @@ def rivals(result: Result) -> Table:
     def rows() -> Iterator[list[str]]:
         for each in (result, *result.rivals) if result.rivals else ():
             if each.planned:
+                narrow = None if quantises_nothing(each) else each.all_narrow
                 advice = "recommended" if each is result else "passes" if result.passed else ""
                 yield [
                     str(each.options.format),
-                    how_far(each.all_narrow) if each.all_narrow else "-",
+                    how_far(narrow) if narrow else "-",
                     how_far(each.planned),
                     f"{len(each.keep_fp32):,}",
                     f"{each.planned.cost.speedup:.2f}x",

@@ -30,7 +30,7 @@ def verdicts(result: Result) -> list[Verdict]:
     has_plan = result.job == "scan" and not is_all_narrow(result)
     hides_nothing = result.passed or (others and others[0].passed is False)
     lines = [*others, final] if has_plan and hides_nothing else [final, *others]
-    if result.job == "scan" and result.passed and not (has_plan or _quantises_nothing(result)):
+    if result.job == "scan" and result.passed and not (has_plan or quantises_nothing(result)):
         where = f"above {result.options.format}" if result.options.scheme else "in FP32"
         lines.append(
             Verdict(None, f"Nothing{' else' * bool(_stuck(result))} needs to stay {where}.")
@@ -69,12 +69,12 @@ def _all_narrow(result: Result) -> str:
         return f"{result.model} all in {format}{_stuck(result)}"
     guards = result.job == "scan" and scheme.base != FP32 and _has_guards(result)
     base = f"the {scheme.base} plan" if guards else scheme.base
-    if _quantises_nothing(result):
+    if quantises_nothing(result):
         return f"{result.model} in {base}, with nothing in {format}"
     return f"{result.model} all in {format} over {base}{_stuck(result)}"
 
 
-def _quantises_nothing(result: Result) -> bool:
+def quantises_nothing(result: Result) -> bool:
     """Whether even all-narrow has no work in a format for products."""
     cost = result.all_narrow and result.all_narrow.cost
     return bool(result.options.scheme and cost and not cost.quantised_multiply_adds)
@@ -138,7 +138,7 @@ def _others(result: Result) -> Iterator[Verdict]:
         return None if outcome.passed and result.gates else outcome.passed
 
     format, narrow = result.options.format, result.all_narrow
-    if narrow and not (is_all_narrow(result) or _quantises_nothing(result)):
+    if narrow and not (is_all_narrow(result) or quantises_nothing(result)):
         budget = f"; {budget_words(narrow.max_error)}" * (result.job == "scan")
         words = f"{_all_narrow(result)}: {how_far(narrow)}{budget}."
         # Beside a candidate that passes, a FAIL would read as the check's answer.

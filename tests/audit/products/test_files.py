@@ -10,6 +10,7 @@ import pytest
 
 import precaudit
 from precaudit import InputError
+from precaudit.report.tables import outcomes
 from precaudit.report.verdicts import verdicts
 from tests.graphs import array, matrix, model, noise, saved, true_error
 
@@ -79,6 +80,7 @@ def test_a_pass_with_nothing_in_fp8_says_so(tmp_path, body, budget):
     result = precaudit.scan(path, DATA, format=E4M3, max_error=budget, output=plan)
 
     assert result.passed
+    assert all(x.cost.quantised_multiply_adds for k, x in outcomes(result).items() if k != "plan")
     for each in (result, precaudit.check(path, plan, calib=DATA)):
         assert "nothing-narrow" in kinds(each)
         claims = [line.words for line in verdicts(each) if line.passed is not False]
@@ -93,14 +95,16 @@ def test_a_pass_with_nothing_in_fp8_says_so(tmp_path, body, budget):
            k = QuantizeLinear(w, ws, o)  d = DequantizeLinear(k, ws, o)  y = MatMul(a, d)""",
         """u = Div(x, s)  q = Cast<to=17>(u)  c = Cast<to=1>(q)  a = Mul(s, c)
            k = Cast<to=1>(codes)  d = Mul(k, ws)  y = MatMul(a, d)""",
+        f"""{PAIR} {WEIGHT}  h = Cast<to=10>(a)  k = Cast<to=10>(d)
+            p = MatMul(h, k)  y = Cast<to=1>(p)""",
     ],
-    ids=["pairs", "cast zero point", "casts"],
+    ids=["pairs", "cast zero point", "casts", "renamed"],
 )
 def test_other_layouts_are_judged_as_fp8_with_their_own_scales(tmp_path, body):
     good, stale = checked(tmp_path, body), checked(tmp_path, body, scale=0.001)
 
     assert good.passed and not good.findings and good.options.format.name == E4M3
-    assert good.planned.cost.quantised_multiply_adds == 1
+    assert good.planned.cost.quantised_multiply_adds == 1 and not good.keep_above
     assert good.layer("y").product.left.scale == pytest.approx(0.01)
     assert not stale.passed and "clipping" in kinds(stale)
     assert "candidate-differs" not in kinds(stale)
