@@ -250,3 +250,14 @@ def test_a_damaged_or_contradicted_plan_is_refused(tmp_path, damage):
     plan.write_text(json.dumps(json.loads(plan.read_text()) | damage))
     with pytest.raises(InputError, match="is not a plan"):
         precaudit.check(path, plan, calib=DATA)
+
+
+def test_a_head_that_only_centred_logits_show_up_does_not_empty_the_plan(tmp_path):
+    body = "a = MatMul(x, w)  s = Add(a, x)  y = Gemm(s, head, bias)"
+    head = matrix(16, 512, 1) / 16 + matrix(16, 1, 2) / 4
+    weights = {"w": matrix() / 3, "head": head, "bias": np.ones(512)}
+    path = saved(tmp_path, model(body, "(float[N,16] x) => (float[N,512] y)", **weights))
+
+    result = precaudit.scan(path, DATA, format=E4M3)
+
+    assert result.passed and result.keep_above == ["y"]
