@@ -22,7 +22,7 @@ import precaudit
 from precaudit.api.loading import load_model
 from precaudit.audit.bench import Bench
 from precaudit.audit.cost import price
-from precaudit.audit.profile import profile_model
+from precaudit.audit.profiling import profile_model
 from precaudit.audit.progress import silent
 from precaudit.audit.reference import Reference
 from precaudit.data.options import DataOptions

@@ -26,7 +26,7 @@ def main(folder):
     from precaudit.audit.bench import Bench
     from precaudit.audit.estimates import estimate
     from precaudit.audit.options import Options
-    from precaudit.audit.profile import profile_model
+    from precaudit.audit.profiling import profile_model
     from precaudit.audit.progress import silent
     from precaudit.audit.reference import Reference
     from precaudit.data.options import DataOptions

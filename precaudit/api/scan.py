@@ -84,8 +84,7 @@ def scan(
     gating, reading = split_options(further)
     outputs = destinations("--output", output, (".onnx", ".json", ".py"))
     reports = destinations("--report", report, WRITERS)
-    models = [path for path in outputs if _is_model(path)]
-    written = [*outputs, *reports, *map(data_file, models)]
+    written = [*outputs, *reports, *(data_file(path) for path in outputs if _is_model(path))]
     for each in (options, *rivals):
         _need_a_writer(each.format, outputs)
 
@@ -93,28 +92,10 @@ def scan(
     load = partial(load_model, model, weights=weights, trust=trust, device=place)
     loaded = load(options)
     refuse_clashes(written, chain(loaded.files, *gating.files.values()))
-    for_onnx = [path for path in outputs if path.suffix.lower() != ".json"]
-    if for_onnx and not isinstance(loaded, Writable):
-        raise InputError(
-            f"--output {for_onnx[0]} needs an ONNX model. For this one, write a plan.json and pass "
-            "it to precaudit.apply."
-        )
-    if models and isinstance(loaded, Writable) and loaded.unwritable:
-        raise InputError(loaded.unwritable)
+    _need_a_file(loaded, outputs)
     if calib is None or loaded.unrunnable:
-        if (
-            outputs
-            or rivals
-            or options.keep
-            or options.narrow
-            or options.keep_base
-            or gating.settings
-        ):
-            raise InputError(
-                loaded.unrunnable or "A plan is measured on data. Give some with --calib."
-            )
-        if team.size > 1:
-            raise InputError("An audit of weights alone has no data to share. Run one process.")
+        asked = (outputs, rivals, options.keep, options.narrow, options.keep_base, gating.settings)
+        _need_no_data(loaded, any(asked), team)
         provenance = record(loaded, None, {})
         result = scan_weights(loaded, options, progress)
     else:
@@ -137,12 +118,7 @@ def scan(
     team.finish()
     others = tuple(replace(rival, provenance=provenance) for rival in result.rivals)
     result = replace(result, provenance=provenance, rivals=others)
-    writers: dict[Path, Callable[[Path], object]] = {
-        **{path: partial(_write_output, loaded, result, path.suffix.lower()) for path in outputs},
-        **{path: partial(write_report, result, path.suffix) for path in reports},
-    }
-    for files in progress([writers] if writers else [], "Writing"):
-        publish(files)
+    _write(loaded, result, outputs, reports, progress)
     return result
 
 
@@ -159,6 +135,39 @@ def _need_a_writer(format: Format, outputs: Sequence[Path]) -> None:
             )
         if path.suffix.lower() == ".py":
             raise InputError(f"--output {path}: no script hands a {format} plan to a converter.")
+
+
+def _need_a_file(model: Model, outputs: Sequence[Path]) -> None:
+    for path in (path for path in outputs if path.suffix.lower() != ".json"):
+        if not isinstance(model, Writable):
+            raise InputError(
+                f"--output {path} needs an ONNX model. For this one, write a plan.json and pass "
+                "it to precaudit.apply."
+            )
+        if _is_model(path) and model.unwritable:
+            raise InputError(model.unwritable)
+
+
+def _need_no_data(model: Model, wants_a_plan: bool, team: Team) -> None:
+    if wants_a_plan:
+        raise InputError(model.unrunnable or "A plan is measured on data. Give some with --calib.")
+    if team.size > 1:
+        raise InputError("An audit of weights alone has no data to share. Run one process.")
+
+
+def _write(
+    model: Model,
+    result: Result,
+    outputs: Sequence[Path],
+    reports: Sequence[Path],
+    progress: Progress,
+) -> None:
+    writers: dict[Path, Callable[[Path], object]] = {
+        **{path: partial(_write_output, model, result, path.suffix.lower()) for path in outputs},
+        **{path: partial(write_report, result, path.suffix) for path in reports},
+    }
+    for files in progress([writers] if writers else [], "Writing"):
+        publish(files)
 
 
 def _is_model(path: Path) -> bool:

@@ -17,7 +17,7 @@ from precaudit.audit.origin import Subject, find_origin
 from precaudit.audit.products.calibration import calibrate, left_out
 from precaudit.audit.products.findings import clipping, nothing_quantised
 from precaudit.audit.products.noise import measure_noise
-from precaudit.audit.profile import profile_model
+from precaudit.audit.profiling import profile_model
 from precaudit.audit.progress import Progress
 from precaudit.audit.reference import Reference
 from precaudit.audit.regions import Region, priced_parts

@@ -19,7 +19,8 @@ from precaudit.audit.options import Options
 from precaudit.audit.overrides import resolve
 from precaudit.audit.planning import other_budgets
 from precaudit.audit.products.scan import scan_products
-from precaudit.audit.profile import Range, profile_model, profile_weights
+from precaudit.audit.profile import Range
+from precaudit.audit.profiling import profile_model, profile_weights
 from precaudit.audit.progress import Progress
 from precaudit.audit.reference import Reference
 from precaudit.audit.regions import find_regions
@@ -106,10 +107,11 @@ def scan_weights(model: Model, options: Options, progress: Progress) -> Result:
 def recommend(first: Result, second: Result) -> Result:
     """Return the scan with the cheaper passing plan, or the smaller error, and its rivals."""
 
-    def merit(result: Result) -> tuple[float, float]:
-        assert result.planned
+    def merit(result: Result) -> tuple[float, bool, float]:
+        assert result.planned and result.plan
         speedup = round(result.planned.cost.speedup, 2) if result.passed else 0.0
-        return speedup, -result.planned.worst.load(result.options.max_error)
+        uses_its_format = bool(result.plan.quantised or not result.plan.scheme)
+        return speedup, uses_its_format, -result.planned.worst.load(result.options.max_error)
 
     best, other = sorted([first, second], key=merit, reverse=True)
     return replace(best, rivals=(*best.rivals, replace(other, rivals=()), *other.rivals))

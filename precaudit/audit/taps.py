@@ -5,7 +5,7 @@ output error that rounding it causes.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -25,6 +25,8 @@ class Taps(Observer, ABC, Generic[_Place]):
 
     def __init__(self) -> None:
         self.scale = 1.0
+        self.centred: Set[str] = frozenset()
+        """The outputs whose error is wanted with each row's mean taken off."""
         self._anchor = torch.zeros((), requires_grad=True)
 
     @abstractmethod
@@ -47,9 +49,8 @@ class Taps(Observer, ABC, Generic[_Place]):
 
     def _send_back(self, outputs: Outputs, generator: torch.Generator, among: int) -> None:
         """Run the backward pass, with each output weighted by the inverse of its norm."""
-        ends = [
-            output.ranking.scores if output.ranking else output.value for output in outputs.values()
-        ]
+        found = {k: x.ranking.scores if x.ranking else x.value for k, x in outputs.items()}
+        ends = [x - x.mean(-1, keepdim=True) if k in self.centred else x for k, x in found.items()]
         sized = [(end, _norm(end)) for end in ends if end.requires_grad]
         sized = [(end, norm) for end, norm in sized if norm > 0]
         if not sized:

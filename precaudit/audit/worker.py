@@ -10,7 +10,8 @@ from precaudit.audit.bench import Bench
 from precaudit.audit.comparison import Comparison, Heads
 from precaudit.audit.gates.judge import Gates, fp32_records
 from precaudit.audit.options import Options
-from precaudit.audit.profile import Range, Share, profile_share
+from precaudit.audit.profile import Range
+from precaudit.audit.profiling import Share, profile_share
 from precaudit.audit.progress import silent
 from precaudit.audit.reference import Reference
 from precaudit.audit.team import ALONE, Team, need_alike

@@ -15,7 +15,7 @@ LOWEST, HIGHEST = -32, 64
 _SLACK = 1.25  # on an error that rounding alone puts past the tolerance
 _TRACE = 0.01  # of the tolerance: small values of one sign, lost together, harm beyond their norm
 _LUCK = 0.25
-RUINED = 0.5
+RUINED = 0.2
 """An error of the whole gradient at which nothing is left to call safe."""
 
 

@@ -16,7 +16,7 @@ from precaudit.audit.products.calibration import calibrate, left_out
 from precaudit.audit.products.findings import clipping, nothing_quantised, rounding, small_operands
 from precaudit.audit.products.noise import measure_noise
 from precaudit.audit.products.search import Search
-from precaudit.audit.products.sweep import sweep_products
+from precaudit.audit.products.sweep import binding_errors, sweep_products
 from precaudit.audit.regions import ROUNDING, Region, find_regions
 from precaudit.audit.result import Outcome, Result
 from precaudit.audit.sensitivity import Sensitivity, choose_batches
@@ -40,9 +40,8 @@ def scan_products(bench: Bench, judge: Judge, scheme: Scheme, result: Result) ->
         every = replace(full, keep=frozenset())
         sensitivities = sensitivities or sweep_products(bench, every, batches)
         allowed = tuple(product for product in products if product.layer not in overrides.above)
-        search = Search(
-            bench, judge, replace(full, products=allowed), sensitivities, overrides.narrow
-        )
+        errors = binding_errors(bench, full, batches, sensitivities)
+        search = Search(bench, judge, replace(full, products=allowed), errors, overrides.narrow)
         if found := search.best():
             break
     plan = found or search.least()

@@ -18,13 +18,11 @@ from precaudit.audit.gates.steering import GATE_MARGIN
 from precaudit.audit.measurement import Measurement
 from precaudit.audit.planning import verify
 from precaudit.audit.result import FrontierPoint
-from precaudit.audit.sensitivity import Sensitivity
 from precaudit.models.plan import Plan
 
 _AIM, _CLOSE_ENOUGH = 0.98, 0.94  # of the margin
 _ATTEMPTS, _REFINEMENTS = 12, 2
 _WORTH_A_RUN = 0.02  # of the multiply-adds
-_MISLEADING = 2  # times the plain error
 _STAGE = "Verifying a plan"
 _SHARES = (0.25, 0.5, 0.75, 0.9, 1.0)
 
@@ -36,34 +34,19 @@ class Search:
     bench: Bench
     judge: Judge
     full: Plan
-    sensitivities: Mapping[str, Sensitivity]
+    errors: Mapping[str, float]  # what each product alone causes
     required: Set[str]
     _measured: dict[float, Measurement] = field(default_factory=dict)  # by what was spent
 
     def __post_init__(self) -> None:
-        self._missed = self.full  # the last plan that was too much
         layers = self.bench.profile.graph.layers
         free = [name for name in self.full.quantised if name not in self.required]
-        self._prices = {name: self.sensitivities[name].error ** 2 for name in free}
+        self._prices = {name: self.errors[name] ** 2 for name in free}
         self._order = sorted(free, key=lambda x: self._prices[x] / max(layers[x].multiply_adds, 1))
         self._total = sum(filter(math.isfinite, self._prices.values()))
 
     def best(self) -> Plan | None:
         """Return the plan within the margin that has the most, or None if even the least misses."""
-        found = self._interpolate()
-        missed = self._measured[self._spent(self._missed)]
-        if found != self.least() or not missed.emphasis > _MISLEADING:
-            return found
-        # A price knows only the plain error. One that is far too low, as a language model's head
-        # has for centred logits, shrinks the allowance until nothing else fits.
-        tried = self._prices.keys() & self._missed.quantised.keys()
-        culprit = max(sorted(tried), key=self._prices.__getitem__, default=None)
-        self._order = [name for name in self._order if name != culprit]
-        self.full, self._measured = self._taking({*self._order}), {}
-        self._total = min(self._total, self._spent(self.full))
-        return self._interpolate()
-
-    def _interpolate(self) -> Plan | None:
         plan, found = self.full, None
         low, high = (0.0, 0.0), (self._total, math.inf)  # what was spent, and its squared strain
         tried, since = set[Plan](), 0
@@ -71,7 +54,7 @@ class Search:
             tried.add(plan)
             strain, spent = self._strain(plan), min(self._spent(plan), self._total)
             if strain > 1:
-                high, self._missed = (spent, strain**2), plan
+                high = spent, strain**2
             elif plan == self.full or strain >= _CLOSE_ENOUGH:
                 return plan
             else:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from torch import Tensor
@@ -14,6 +14,8 @@ from precaudit.audit.taps import Taps, squared_sum
 from precaudit.models.observer import Operand
 from precaudit.models.plan import Plan
 from precaudit.numerics.scaling import quantise
+
+_OFF_CENTRE = 2  # times the size that logits have without their mean
 
 
 def sweep_products(bench: Bench, plan: Plan, batches: Sequence[int]) -> dict[str, Sensitivity]:
@@ -28,6 +30,29 @@ def sweep_products(bench: Bench, plan: Plan, batches: Sequence[int]) -> dict[str
     flush = bench.options.flush_modes[0]
     trials = bench.trials([{name} for name in chosen], batches, wide, flush, "Measuring layers")
     return found | {name: _sensitivity(bench, t) for name, t in zip(chosen, trials, strict=True)}
+
+
+def binding_errors(
+    bench: Bench, plan: Plan, batches: Sequence[int], sensitivities: Mapping[str, Sensitivity]
+) -> dict[str, float]:
+    """Return each product's error by the term of the budget that decides.
+
+    Logits with a large mean are far further off once it is taken away, and not by one factor for
+    all products: the noise of a language model's head is all in what remains.
+    """
+    whole = bench.measure(plan, bench.options.flush_modes[0], "Verifying a plan")
+    taps = _OperandTaps(plan)
+    wide = bench.reference[batches[0]]
+    logits = (output.name for output in whole.outputs if output.centred and output.name in wide)
+    taps.centred = {name for name in logits if _is_off_centre(wide[name].value)}
+    if taps.centred and bench.load(whole) > whole.margin:
+        taps.sweep(bench, batches, plan.replacements, len(batches))
+    return {name: max(x.error, math.sqrt(taps.errors[name])) for name, x in sensitivities.items()}
+
+
+def _is_off_centre(logits: Tensor) -> bool:
+    centred = logits - logits.mean(-1, keepdim=True)
+    return squared_sum(logits) > _OFF_CENTRE**2 * squared_sum(centred)
 
 
 def _sensitivity(bench: Bench, trial: Measurement) -> Sensitivity:
