@@ -11,3 +11,8 @@ class InputError(PrecauditError):
 
 class RunError(PrecauditError):
     """A layer refused the tensors that it was given."""
+
+
+def first_line(error: BaseException) -> str:
+    """What another library's error says, without the details that follow."""
+    return str(error).strip().partition("\n")[0]

@@ -34,7 +34,7 @@ class Opened:
 
     def settle(self, **given: Any) -> dict[str, Any]:
         """Return the options for a scheme. Those that were given must be the candidate's own."""
-        if not (self.scheme and self.format.bits <= 8):
+        if not (self.scheme and self.format.is_fp8):
             return given
         own = vars(self.scheme) | {"base": self.scheme.base.name}
         usual = vars(Scheme(self.format, FP16)) | {"base": FP16.name}

@@ -60,7 +60,7 @@ def price(graph: Graph, plan: Plan) -> Cost:
         is_operand = weight.consumers and all(
             x in quantised and weight.name not in _biases(x) for x in weight.consumers
         )
-        if is_operand and plan.scheme and plan.scheme.format.bits <= 8:
+        if is_operand and plan.scheme and plan.scheme.format.is_fp8:
             return 1
         return 4 if True in _ends(weight, wide.__contains__) else 2
 
@@ -84,7 +84,7 @@ def _biases(product: Layer) -> list[str]:
 def _saving(graph: Graph, layer: Layer, plan: Plan) -> float:
     """What quantising a product saves, if the layer before it writes the operand so."""
     assert plan.scheme
-    is_fp8, width = plan.scheme.format.bits <= 8, plan.format.bits // 8
+    is_fp8, width = plan.scheme.format.is_fp8, plan.format.bits // 8
     written = sum(graph.edges[port.tensor].elements for port in layer.outputs)
     moved = written * width + (layer.elements_moved - written) * (1 if is_fp8 else width)
     flops = _FP8_FLOPS if is_fp8 else _TF32_FLOPS

@@ -73,7 +73,7 @@ class Options:
         if not self.format.for_products:
             return self.format
         if self.base is None:
-            return FP16 if self.format.bits <= 8 else FP32
+            return FP16 if self.format.is_fp8 else FP32
         return format_named(self.base, BASES, "--base")
 
     @property
@@ -113,12 +113,11 @@ class Options:
 
 def _foreign(format: Format, given: dict[str, Any]) -> list[str]:
     """Name the options that were given, and that `format` has no use for."""
-    is_fp8 = format.bits <= 8
     uses = {
-        "base": is_fp8,
+        "base": format.is_fp8,
         "keep_base": format.for_products,
         "scales": format.is_scaled,
         "power_of_two": format.is_scaled,
-        "saturate": is_fp8,
+        "saturate": format.is_fp8,
     }
     return [name for name, used in uses.items() if not used and given.get(name) is not None]

@@ -8,7 +8,7 @@ import click
 
 from precaudit.cli.config import Configured
 from precaudit.cli.exits import FAILED
-from precaudit.cli.options import data_options, model_options, report_option, share
+from precaudit.cli.options import classes_option, data_options, model_options, report_option, share
 from precaudit.numerics.formats import HALVES
 
 
@@ -53,7 +53,7 @@ from precaudit.numerics.formats import HALVES
     metavar="FILE",
     help="Classes or targets, as for scan.  [default: those in the data]",
 )
-@click.option("--classes", type=Path, metavar="FILE", help="The model's class names, one a line.")
+@classes_option
 @model_options
 @data_options
 def gradients(**options: Any) -> None:

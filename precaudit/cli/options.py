@@ -84,6 +84,10 @@ report_option = click.option(
     help="Write a report: .html, .json, .csv, .md, or .xml for JUnit.",
 )
 
+classes_option = click.option(
+    "--classes", type=Path, metavar="FILE", help="The model's class names, one a line."
+)
+
 gate_options = _together(
     click.option(
         "--max-drop",
@@ -102,9 +106,7 @@ gate_options = _together(
         metavar="FILE",
         help="CSV, text, JSON or .npy.  [default: a `labels` array in the data, or class folders]",
     ),
-    click.option(
-        "--classes", type=Path, metavar="FILE", help="The model's class names, one a line."
-    ),
+    classes_option,
     click.option("--scored-output", metavar="NAME", help="The output to score, among several."),
     click.option(
         "--min-cosine", type=share, metavar="SHARE", help="The least cosine similarity to FP32."

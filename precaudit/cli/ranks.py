@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from precaudit.audit.team import Question, Team
 from precaudit.cli.exits import INTERRUPTED, TOOL_FAILED, RankLost
 from precaudit.cli.links import PATIENCE, Link, connect
-from precaudit.errors import InputError, PrecauditError
+from precaudit.errors import InputError, PrecauditError, first_line
 from precaudit.numerics.devices import explaining_faults
 from precaudit.report.text import printable
 
@@ -64,7 +64,7 @@ def _meet(rank: int, size: int) -> Any:
     try:
         return connect(rank, size)
     except (RuntimeError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise PrecauditError(
             f"The {whom} did not meet: {cause}\nStart the command on each. {_TO_RUN_ALONE}"
         ) from error

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from precaudit.errors import InputError, PrecauditError
+from precaudit.errors import InputError, PrecauditError, first_line
 
 CPU = torch.device("cpu")
 GPUS = ("cuda",)
@@ -93,7 +93,7 @@ def explaining_faults() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         if _is_out_of_memory(error):
             raise PrecauditError(
                 "The GPU ran out of memory, so there is no verdict. Pass a smaller --batch-size, "

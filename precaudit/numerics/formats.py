@@ -41,13 +41,18 @@ class Format:
         return 1 + self.exponent_bits + self.mantissa_bits
 
     @property
+    def is_fp8(self) -> bool:
+        """Whether a value takes one byte, as in MXFP8 too."""
+        return self.bits == 8
+
+    @property
     def has_inf(self) -> bool:
         return self.specials == "ieee"
 
     @property
     def is_scaled(self) -> bool:
         """Whether its range is so short that each tensor gets a scale from calibration."""
-        return self.bits <= 8 and not self.block
+        return self.is_fp8 and not self.block
 
     @property
     def bias(self) -> int:

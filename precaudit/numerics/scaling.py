@@ -44,7 +44,7 @@ def scale_of(values: Tensor, scheme: Scheme, axes: Axes, fixed: float | None = N
 
 def encode(values: Tensor, scale: Tensor, scheme: Scheme) -> Tensor:
     """Return the values of the format that stand for FP32 `values`."""
-    saturate = scheme.saturate and scheme.format.bits <= 8
+    saturate = scheme.saturate and scheme.format.is_fp8
     return round_to(values / scale, scheme.format, saturate=saturate)
 
 

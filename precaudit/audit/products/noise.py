@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -51,7 +50,6 @@ def measure_noise(
     return {layer: described(layer) for layer in products if (layer, 0) in ranges}
 
 
-@cache
 def _rivals(format: Format) -> Sequence[Format]:
     """A format and its sibling, which trades a bit of precision for one of range or back."""
     pairs = ((E4M3, E5M2), (E4M3FNUZ, E5M2FNUZ))

@@ -51,6 +51,10 @@ class Emulator(Imposer):
             self._stores_scores = key is value and query._base is key._base
         return super().__torch_function__(func, types, args, kwargs)
 
+    def place_of(self, error: BaseException, otherwise: str) -> str:
+        """Name the layer that raised `error`, if one did."""
+        return self.failed[1] if self.failed and self.failed[0] is error else otherwise
+
     def ranking_of(self, indices: Tensor) -> Ranking | None:
         return next((ranking for known, ranking in self._rankings if known is indices), None)
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from precaudit.errors import InputError
+from precaudit.errors import InputError, first_line
 from precaudit.models.pytorch.sources import HUB_PREFIX
 
 _VOCABULARIES = ("tokenizer_config.json", "vocab.json", "vocab.txt", "spiece.model")
@@ -49,7 +49,7 @@ def fetch(source: str, trust: bool) -> Pretrained:
             raise InputError(
                 f"{source} comes with code of its own. Pass --trust if you trust its source."
             ) from error
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = first_line(error).rstrip(".")
         raise InputError(
             f"Cannot load {source}: {cause}. Check that transformers' from_pretrained loads it."
         ) from error

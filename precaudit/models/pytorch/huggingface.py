@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from precaudit.errors import RunError
+from precaudit.errors import RunError, first_line
 from precaudit.inputs import Batch, Input
 from precaudit.models.pytorch.calling import Borrow, Caller
 from precaudit.models.pytorch.decoding import continued, greedy_tokens
@@ -122,7 +122,7 @@ class TransformersCaller(Caller):
                 return greedy_tokens(self._model, super().prepare(batch, in_fp32), NEW_TOKENS)
         except Exception as error:
             raise_device_fault(error)
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             raise RunError(f"greedy decoding raised {type(error).__name__}: {cause}") from error
 
 

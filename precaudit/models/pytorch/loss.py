@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from precaudit.errors import InputError
+from precaudit.errors import InputError, first_line
 from precaudit.models.pytorch.nests import map_floats
 from precaudit.models.pytorch.outputs import outputs_in
 
@@ -35,7 +35,7 @@ class Loss:
         try:
             value = self._function(*given)
         except (Exception, SystemExit) as error:  # An exit with 0 must not pass for a safe scale.
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            cause = first_line(error).rstrip(".")
             lacks = self.takes_labels and labels is None
             raise InputError(
                 f"The loss {self.name} raised {type(error).__name__}: {cause}. It was given "

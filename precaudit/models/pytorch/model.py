@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from precaudit.errors import InputError, RunError
+from precaudit.errors import InputError, RunError, first_line
 from precaudit.inputs import Batch, Input
 from precaudit.models.graph import Graph
 from precaudit.models.model import Output, Outputs, Pin, Replay, Weight
@@ -202,9 +202,8 @@ class TorchModel:
             return self.caller.call(feed)
         except (Exception, SystemExit) as error:
             raise_device_fault(error)
-            failed = mode.failed if mode else None
-            where = failed[1] if failed and failed[0] is error else "forward"
-            cause = str(error).strip().partition("\n")[0]
+            where = mode.place_of(error, "forward") if mode else "forward"
+            cause = first_line(error)
             raise RunError(f"{where} raised {type(error).__name__}: {cause}") from error
 
     def _values(self, mode: Emulator) -> Mapping[str, Tensor]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import checkpoint
 
-from precaudit.errors import InputError, RunError
+from precaudit.errors import InputError, RunError, first_line
 from precaudit.inputs import Batch
 from precaudit.models.pytorch.calling import Caller
 from precaudit.models.pytorch.huggingface import is_transformer
@@ -109,6 +109,6 @@ def _blaming(stage: str, mode: Whole) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        where = mode.failed[1] if mode.failed and mode.failed[0] is error else stage
-        cause = str(error).strip().partition("\n")[0]
+        where = mode.place_of(error, stage)
+        cause = first_line(error)
         raise RunError(f"{where} raised {type(error).__name__}: {cause}") from error
