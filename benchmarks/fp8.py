@@ -10,7 +10,7 @@ import argparse
 import math
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from precaudit.audit.cost import price
 from precaudit.audit.profiling import profile_model
 from precaudit.audit.progress import silent
 from precaudit.audit.reference import Reference
+from precaudit.audit.result import Outcome
 from precaudit.data.options import DataOptions
 from precaudit.data.read import read
 
@@ -46,30 +47,34 @@ def timed(scan, stages, **options):
     return scan(progress=progress, **options), time.perf_counter() - start, sum(spent)
 
 
-@torch.no_grad()
-def top_k(model, calib, ranked, budget):
-    """Yield a rule, the FP8 share of the first plan that it accepts, and the seconds so far."""
-    options = replace(ranked.options, max_error=budget)
+@contextmanager
+def bench_for(model, folder, options):
     loaded = load_model(model, options, None, False)
-    order = sorted(ranked.plan.products, key=lambda each: -ranked.layer(each.layer).sensitivity)
-    plans = [replace(ranked.plan, products=tuple(order[k:])) for k in range(len(order) + 1)]
     with (
-        read(calib, loaded.inputs, DataOptions(), None, False) as data,
+        torch.no_grad(),
+        read(folder, loaded.inputs, DataOptions(), None, False) as data,
         closing(Reference(loaded, data)) as reference,
     ):
         profile = profile_model(loaded, data, reference, options, silent, brief=True)
-        bench = Bench(loaded, data, reference, profile, options, silent)
-        rules = {
-            "a scan's rule": lambda run: bench.load(run) <= run.margin,
+        yield Bench(loaded, data, reference, profile, options, silent)
+
+
+def top_k(bench, ranked):
+    """Yield a rule, the first plan that it accepts, and the seconds that the search would take."""
+    order = sorted(ranked.plan.products, key=lambda each: -ranked.layer(each.layer).sensitivity)
+    plans = [replace(ranked.plan, products=tuple(order[k:])) for k in range(len(order) + 1)]
+    rules, modes = (
+        {
+            "plain error alone": lambda run: run.error <= bench.options.max_error,
             "no margin": lambda run: bench.load(run) <= 1,
-            "plain error alone": lambda run: run.error <= budget,
-        }
-        start = time.perf_counter()
-        for rule, accepts in rules.items():
-            modes = options.flush_modes
-            plan = next(x for x in plans if all(accepts(bench.measure(x, k, "")) for k in modes))
-            share = price(profile.graph, plan).quantised_multiply_adds
-            yield rule, share, time.perf_counter() - start
+            "a scan's rule": lambda run: bench.load(run) <= run.margin,
+        },
+        bench.options.flush_modes,
+    )
+    start = time.perf_counter()
+    for rule, accepts in rules.items():  # each is stricter, and so needs the runs so far too
+        plan = next(x for x in plans if all(accepts(bench.measure(x, k, "")) for k in modes))
+        yield rule, plan, time.perf_counter() - start
 
 
 def compare(folder, format, mixed):
@@ -86,12 +91,17 @@ def compare(folder, format, mixed):
     ranked, ranking, sweep = timed(scan, PLANNING[:2], max_error=math.inf, sweep="exact")
     budget = ranked.all_narrow.error / 2
     ours, whole, planning = timed(scan, PLANNING, max_error=budget, output=mixed)
-    rows = list(top_k(model, calib, ranked, budget))
-    search = rows[0][2]
-    print(f"{folder.name} planning: {planning:.1f} s against {sweep + search:.1f} s;", end=" ")
-    print(f"whole: {whole:.1f} s against {ranking + search:.1f} s")
-    print(*(f"  top k, {rule}: {share:.1%} in FP8" for rule, share, _ in rows), sep="\n")
     report("plan", ours)
+    with bench_for(model, calib, ours.options) as bench:
+        found = [
+            (f"top k, {x}", plan, sweep + t, ranking + t) for x, plan, t in top_k(bench, ranked)
+        ]
+    with bench_for(model, folder / "holdout", ours.options) as bench:
+        for label, plan, planned, scanned in [("scan", ours.plan, planning, whole), *found]:
+            share = price(ours.graph, plan).quantised_multiply_adds
+            load = bench.load(Outcome.of(bench, plan, "").worst)
+            print(f"  {label}: {share:.1%} in FP8, {load:.0%} of the budget held out;", end=" ")
+            print(f"planning {planned:.1f} s, whole {scanned:.1f} s", flush=True)
 
 
 if __name__ == "__main__":

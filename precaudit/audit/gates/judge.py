@@ -59,6 +59,10 @@ class Judge:
             self._fp32 = [*fp32_records(bench, self._metric, ours), *chain.from_iterable(others)]
             self._metric.vet(self._fp32, self._limits.max_drop)
 
+    @property
+    def limits_accuracy(self) -> bool:
+        return bool(self._limits.max_drop) or any(self._likenesses())
+
     def trial(self, plan: Plan, stage: str, candidate: Candidate | None = None) -> Trial:
         modes = self._bench.options.flush_modes
         if not (self._metric or candidate):

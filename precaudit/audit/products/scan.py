@@ -88,7 +88,8 @@ def _bases(
         yield Plan(FP32, overrides.keep)
         return
     least = plan_keeping(bench, hazards, (kept_by(hazards) | overrides.keep) - overrides.narrow)
-    if bench.load(bench.probe(least, batches)) <= _BASE_SHARE:
+    glance = len(batches) > 1 and bench.load(bench.probe(least, batches[:1])) <= _BASE_SHARE / 4
+    if glance or bench.load(bench.probe(least, batches)) <= _BASE_SHARE:
         yield least
     tighter = replace(bench.options, max_error=_BASE_SHARE * bench.options.max_error)
     yield steer(replace(bench, options=tighter), judge, hazards, overrides)[2]

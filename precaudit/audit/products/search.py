@@ -1,11 +1,10 @@
-"""Find the most multiply-adds that can be quantised within the budget. Estimates only steer.
+"""Find the most multiply-adds that can be quantised within the budget.
 
-The squared errors of products add up, so the choice is a knapsack: take them by their error per
-multiply-add until an allowance is spent. Measured runs set the allowance.
+Estimates only steer: they fill a knapsack, and measured runs set its allowance.
 """
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
@@ -16,11 +15,12 @@ from precaudit.audit.cost import price
 from precaudit.audit.gates.judge import Judge
 from precaudit.audit.gates.steering import GATE_MARGIN
 from precaudit.audit.measurement import Measurement
-from precaudit.audit.planning import verify
+from precaudit.audit.products.knapsack import Knapsack
 from precaudit.audit.result import FrontierPoint
 from precaudit.models.plan import Plan
 
-_AIM, _CLOSE_ENOUGH = 0.98, 0.94  # of the margin
+# Of the margin. The products that look best are those whose estimates came out low.
+_FIRST_AIM, _AIM, _CLOSE_ENOUGH = 0.95, 0.98, 0.94
 _ATTEMPTS, _REFINEMENTS = 12, 2
 _WORTH_A_RUN = 0.02  # of the multiply-adds
 _STAGE = "Verifying a plan"
@@ -41,32 +41,22 @@ class Search:
     def __post_init__(self) -> None:
         layers = self.bench.profile.graph.layers
         free = [name for name in self.full.quantised if name not in self.required]
-        self._prices = {name: self.errors[name] ** 2 for name in free}
-        self._order = sorted(free, key=lambda x: self._prices[x] / max(layers[x].multiply_adds, 1))
-        self._total = sum(filter(math.isfinite, self._prices.values()))
+        self._knapsack = Knapsack(
+            {name: self.errors[name] ** 2 for name in free},
+            {name: layers[name].multiply_adds for name in free},
+        )
 
     def best(self) -> Plan | None:
-        """Return the plan within the margin that has the most, or None if even the least misses."""
-        plan, found = self.full, None
-        low, high = (0.0, 0.0), (self._total, math.inf)  # what was spent, and its squared strain
-        tried, since = set[Plan](), 0
-        while plan not in tried and len(tried) < _ATTEMPTS and since <= _REFINEMENTS:
-            tried.add(plan)
-            strain, spent = self._strain(plan), min(self._spent(plan), self._total)
-            if strain > 1:
-                high = spent, strain**2
-            elif plan == self.full or strain >= _CLOSE_ENOUGH:
-                return plan
-            else:
-                low, found = (spent, strain**2), plan
-            since += found is not None
-            plan = self._within(_between(low, high, len(tried)))
-            if found and self._share(plan) < self._share(found) + _WORTH_A_RUN:
-                break
-        return found or (self.least() if self._strain(self.least()) <= 1 else None)
+        """Return the plan within the margin that has the most, or None if even the least misses.
+
+        Flushing the base's subnormals seldom matters beside quantising, so it is tried last.
+        """
+        modes = self.bench.options.flush_modes
+        plan = self._search(modes[:1])
+        return plan if plan is None or self._strain(plan, modes) <= 1 else self._search(modes)
 
     def least(self) -> Plan:
-        return self._within(-1)
+        return self._taking(set())
 
     def frontier(self) -> tuple[FrontierPoint, ...]:
         """Estimate the error at rising shares of the work, between the plans that were measured."""
@@ -76,11 +66,11 @@ class Search:
         spends, errors = zip(*sorted(known.items()), strict=True)
         yardstick = self._measured[spends[-1]]
         stretch = yardstick.emphasis / yardstick.margin
-        graph = self.bench.profile.graph
-        work = [0, *accumulate(graph.layers[name].multiply_adds for name in self._order)]
+        graph, order = self.bench.profile.graph, self._knapsack.order
+        work = [0, *accumulate(graph.layers[name].multiply_adds for name in order)]
         points = []
         for count in sorted({int(np.searchsorted(work, share * work[-1])) for share in _SHARES}):
-            plan = self._taking({*self._order[:count]})
+            plan = self._taking({*order[:count]})
             if (spent := self._spent(plan)) <= spends[-1]:
                 error = math.sqrt(np.interp(spent, spends, np.maximum.accumulate(errors)))
                 points.append(
@@ -88,14 +78,34 @@ class Search:
                 )
         return tuple(points)
 
-    def _strain(self, plan: Plan) -> float:
+    def _search(self, modes: Sequence[bool]) -> Plan | None:
+        plan, found, total = self.full, None, self._knapsack.total
+        low, high = (0.0, 0.0), (total, math.inf)  # what was spent, and its squared strain
+        tried, since = set[Plan](), 0
+        while plan not in tried and len(tried) < _ATTEMPTS and since <= _REFINEMENTS:
+            tried.add(plan)
+            strain, spent = self._strain(plan, modes), min(self._spent(plan), total)
+            if strain > 1:
+                high = spent, strain**2
+            elif plan == self.full or strain >= _CLOSE_ENOUGH:
+                return plan
+            else:
+                low, found = (spent, strain**2), plan
+            since += found is not None
+            plan = self._taking(self._knapsack.within(_between(low, high, len(tried))))
+            if found and self._share(plan) < self._share(found) + _WORTH_A_RUN:
+                break
+        return found or (self.least() if self._strain(self.least(), modes) <= 1 else None)
+
+    def _strain(self, plan: Plan, modes: Sequence[bool]) -> float:
         """Measure the share of its margin that the budget or the tightest gate takes."""
-        measurement = self.bench.measure(plan, self.bench.options.flush_modes[0], _STAGE)
-        if self.bench.load(measurement) <= measurement.margin:
-            measurement = verify(self.bench, plan)[1]
-        self._measured[self._spent(plan)] = measurement
-        strain = self.bench.load(measurement) / measurement.margin
-        if strain > 1:
+        strain = 0.0
+        for flush in modes:
+            run = self.bench.measure(plan, flush, _STAGE)
+            self._measured.setdefault(self._spent(plan), run)
+            if (strain := max(strain, self.bench.load(run) / run.margin)) > 1:
+                return strain
+        if not self.judge.limits_accuracy:
             return strain
         return max(strain, self.judge.load(self.judge.trial(plan, _STAGE)) / GATE_MARGIN)
 
@@ -103,15 +113,7 @@ class Search:
         return price(self.bench.profile.graph, plan).quantised_multiply_adds
 
     def _spent(self, plan: Plan) -> float:
-        return sum(self._prices.get(name, 0.0) for name in plan.quantised)
-
-    def _within(self, allowance: float) -> Plan:
-        taken = set()
-        for name in self._order:
-            if self._prices[name] <= allowance:
-                allowance -= self._prices[name]
-                taken.add(name)
-        return self._taking(taken)
+        return self._knapsack.spent(plan.quantised)
 
     def _taking(self, taken: Set[str]) -> Plan:
         wanted = taken | self.required
@@ -124,5 +126,5 @@ def _between(low: tuple[float, float], high: tuple[float, float], tries: int) ->
     """Interpolate the allowance that just holds. A fault has no slope, and a gate may lack one."""
     if not math.isfinite(high[1]):
         return high[0] * (1 + 1e-9) if tries == 1 else low[0] + (high[0] - low[0]) / 4
-    share = (_AIM**2 - low[1]) / (high[1] - low[1])
+    share = ((_FIRST_AIM if tries == 1 else _AIM) ** 2 - low[1]) / (high[1] - low[1])
     return low[0] + (high[0] - low[0]) * (min(share, 0.5) if tries > 4 else share)
