@@ -12,10 +12,12 @@ from precaudit.errors import RunError
 from precaudit.models.model import Ranking
 from precaudit.models.narrow_sums import narrow_sums
 from precaudit.models.pytorch.imposer import Args, Function, Imposer, Keywords
+from precaudit.models.pytorch.kernels import FASTER
 from precaudit.models.pytorch.nests import floats_in, map_floats, tensors_in
 from precaudit.models.pytorch.operators import (
     RANDOM,
     RANKINGS,
+    SELECTIONS,
     UNINITIALISED,
     destination,
     is_product,
@@ -63,7 +65,7 @@ class Emulator(Imposer):
         if self.calls > self.most_calls:
             raise RunError("a loop that ends in FP32 does not end")
         try:
-            return super().perform(layer, op, func, args, kwargs)
+            return super().perform(layer, op, FASTER.get(func, func), args, kwargs)
         except Exception as error:  # the model may mean to catch it, so it passes unchanged
             self.failed = error, layer
             raise
@@ -91,7 +93,7 @@ class Emulator(Imposer):
             return result.zero_()
         if op in RANKINGS:
             self._note_ranking(op, args, kwargs, result)
-        if not self.flush:
+        if not self.flush or op in SELECTIONS:
             return result
         if target is not None:
             if target.dtype == narrow:

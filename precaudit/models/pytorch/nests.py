@@ -28,7 +28,9 @@ def map_floats(change: Callable[[Tensor], Tensor], value: Any) -> Any:
     """Return `value` with each float tensor changed, in the order of `floats_in`."""
     if isinstance(value, Tensor):
         return change(value) if value.is_floating_point() else value
-    if not isinstance(value, (list, tuple, dict)) or not floats_in(value):
+    if type(value) is tuple:  # a call's arguments, which need no search first
+        return tuple([map_floats(change, item) for item in value])
+    if not (isinstance(value, (list, tuple, dict)) and len(value) and floats_in(value)):
         return value
     if isinstance(value, dict):
         changed = {key: map_floats(change, item) for key, item in value.items()}

@@ -34,6 +34,8 @@ NUMBER_READERS = _words("bool float int item numpy tolist")
 """Calls that give a tensor's values to Python."""
 RANDOM = _words("normal rand rand_like randn randn_like")
 UNINITIALISED = _words("empty empty_like empty_strided new_empty new_empty_strided")
+SELECTIONS = _words("cat clone embedding max_pool1d max_pool2d max_pool3d neg relu relu_ stack")
+"""Calls that give only zeros and their operands' magnitudes, and so no new subnormal."""
 RANKINGS = _words("argmax argmin argsort max min sort topk")
 
 _OPERATORS = {

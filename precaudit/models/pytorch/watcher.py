@@ -60,11 +60,13 @@ class Watcher(Differentiable):
         super().__init__(rules, format, flush)
         self._observer, self._ledger, self._weights = observer, ledger, weights
         self._survey = survey
-        # Showing a narrow tensor takes a copy, which is wasted on a hook that does nothing.
-        kind = type(observer)
-        is_curious = kind.read is not Observer.read or kind.ran is not Observer.ran
-        self._shows_calls = is_curious or rules.dtype == torch.float32
-        self._shows_operands = kind.multiply is not Observer.multiply
+        # Showing a tensor takes copies, which are wasted on a hook that does nothing.
+        self._hooks = {
+            hook
+            for hook in ("multiply", "ran", "read", "write")
+            if getattr(type(observer), hook) is not getattr(Observer, hook)
+        }
+        self._shows_calls = bool(self._hooks & {"ran", "read"}) or rules.dtype == torch.float32
         self._memories: MutableMapping[Tensor, _Memory] = WeakIdKeyDictionary()
         for name, weight in weights.items():
             self._memories[weight] = _Memory(name, name)
@@ -101,7 +103,7 @@ class Watcher(Differentiable):
         if read:
             self._meet(layer)
         weights: dict[int, bool] = {}
-        if self._shows_operands:
+        if "multiply" in self._hooks:
             map_operands(partial(self._find_weight, weights), op, args, kwargs)
         args, kwargs, inputs, memories = self._show_inputs(layer, op, args, kwargs, len(read))
         if weights:
@@ -148,7 +150,11 @@ class Watcher(Differentiable):
             if not self._shows_calls:
                 return tensor.clone() if tensor is target else tensor
             port = Port(memory.name, self._reads_fixed(layer, memory))
-            seen = self._swap(self._observer.read, layer, port, tensor, memory)
+            seen = tensor
+            if self.records or "read" in self._hooks:
+                # The observer and the backward pass may keep it.
+                copies = memory.maker in self._ledger.overwritten
+                seen = self._swap(partial(self._observer.read, layer, port), tensor, memory, copies)
             inputs.append((port, self._shown(seen, memory)))
             if tensor is target:
                 # The call works on a copy, which leaves what the observer has seen as it was.
@@ -160,17 +166,19 @@ class Watcher(Differentiable):
     def _show_outputs(self, layer: str, written: Any, typed: bool) -> tuple[Any, _Shown]:
         """Return what a call wrote once the observer has had it, and what it was shown."""
         outputs: _Shown = []
+        may_be_kept = self.records or "write" in self._hooks
 
         def show_output(tensor: Tensor) -> Tensor:
             name = f"{layer}[{len(outputs)}]" if outputs else layer
             memory = _Memory(name, layer, typed and has_extreme(tensor))
             if self._is_shown(tensor):
                 port = Port(name, layer in self._ledger.survey.wide)
-                tensor = self._swap(self._observer.write, layer, port, tensor, memory)
+                if may_be_kept:
+                    tensor = self._swap(partial(self._observer.write, layer, port), tensor, memory)
                 outputs.append((port, self._shown(tensor, memory)))
             if tensor in self._memories:  # a cast that changes nothing returns its operand
                 tensor = tensor.view_as(tensor)
-            if layer in self._ledger.overwritten:
+            if may_be_kept and layer in self._ledger.overwritten:
                 tensor = tensor.clone()
             self._memories[tensor] = memory
             return tensor
@@ -211,17 +219,16 @@ class Watcher(Differentiable):
 
     def _swap(
         self,
-        hook: Callable[[str, Port, Tensor], Tensor],
-        layer: str,
-        port: Port,
+        hook: Callable[[Tensor], Tensor],
         tensor: Tensor,
         memory: _Memory,
+        copies: bool = False,
     ) -> Tensor:
         followed = self.records and memory.maker not in self._weights
         value = (tensor if followed else tensor.detach()).float()
-        if memory.maker in self._ledger.overwritten or (self.records and tensor.is_inference()):
-            value = value.clone()  # the observer and the backward pass may keep it
-        seen = hook(layer, port, value)
+        if copies or (self.records and tensor.is_inference()):
+            value = value.clone()
+        seen = hook(value)
         return tensor if seen is value and not self.records else seen.to(tensor.dtype)
 
     def _shown(self, tensor: Tensor, memory: _Memory) -> Tensor:

@@ -9,10 +9,10 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from precaudit.models.matmul import matmul
 from precaudit.models.onnx.operators import activation
 from precaudit.models.onnx.operators.arguments import ints, require
 from precaudit.models.onnx.operators.indexing import reverse_sequence
-from precaudit.models.onnx.operators.matrix import matmul
 from precaudit.models.onnx.operators.table import Lowering, lowers
 
 _Activation: TypeAlias = Callable[[Tensor], Tensor]
