@@ -14,6 +14,9 @@ from precaudit.numerics.devices import CPU
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | torch.nn.Module"
 
+# Once glibc has freed a block of this size, it reuses smaller ones and spares their page faults.
+_LARGEST_REUSED_BLOCK = 31 << 20
+
 
 def load_model(
     source: ModelSource,
@@ -23,6 +26,7 @@ def load_model(
     device: torch.device = CPU,
 ) -> Model:
     """Each kind of model imports libraries that the other does not need."""
+    torch.empty(_LARGEST_REUSED_BLOCK, dtype=torch.uint8, device=CPU)
     if not isinstance(source, str | os.PathLike) or is_pytorch(source):
         from precaudit.models.pytorch.load import load as load_pytorch
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Literal, TypeAlias, get_args
 
 from precaudit.errors import InputError
@@ -36,9 +37,9 @@ class Options:
     saturate: bool | None = None
 
     def __post_init__(self) -> None:
-        if not self.max_error >= 0:
+        if not (isinstance(self.max_error, Real) and self.max_error >= 0):
             raise InputError(
-                f"--max-error is a relative error such as 0.01 for 1%, not {self.max_error}."
+                f"--max-error is a relative error such as 0.01 for 1%, not {self.max_error!r}."
             )
         for name in _foreign(self.format, vars(self)):
             flag = f"--{'no-' * (getattr(self, name) is False)}{name.replace('_', '-')}"

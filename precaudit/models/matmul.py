@@ -32,7 +32,8 @@ class _OneDnnProduct(torch.autograd.Function):
         ctx.save_for_backward(a if wants_b else None, b if wants_a else None)
         # Strides other than a matrix's or its transpose's get oneDNN's slow reference kernel.
         weight = b.T if b.is_contiguous() else b.T.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(a, weight, None, "none", [], "")
+        product = torch.ops.mkldnn._linear_pointwise(a, weight, None, "none", [], "")
+        return product.detach()  # autograd lets nobody overwrite a view that is made in here
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
