@@ -36,7 +36,8 @@ class OutputError:
 class Measurement:
     """A measured run. `faults` are the ways in which it failed outright: NaN, Inf or a shape.
 
-    `spread` is the standard error of `error` over the samples, as a share of it.
+    `spread` is the relative standard error, over the samples, of the largest L2 error: the plain,
+    the unmasked or the centred one.
     """
 
     outputs: tuple[OutputError, ...]
@@ -75,7 +76,14 @@ class Measurement:
         load, words = max(self._terms(max_error), default=(0.0, ""))
         has_floats = any(output.error is not None for output in self.outputs)
         decisive = load > 1 and self.error <= max_error
-        return words if words and (decisive or not has_floats) else f"{percent(self.error)} error"
+        if words and (decisive or not has_floats):
+            return words
+        real = max(
+            ((x.error or 0.0) if x.unmasked is None else x.unmasked for x in self.outputs),
+            default=0.0,
+        )
+        aside = f" ({percent(real)} at unmasked positions)" * (real <= max_error < self.error)
+        return f"{percent(self.error)} error{aside}"
 
     def _terms(self, max_error: float) -> Iterator[tuple[float, str]]:
         limit = max(max_error, 1e-30)
