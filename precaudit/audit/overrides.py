@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from precaudit.audit.hazards.hazard import Hazard, kept_by
 from precaudit.audit.options import Options
 from precaudit.errors import InputError
 
@@ -14,6 +15,10 @@ class Overrides:
     keep: frozenset[str]
     narrow: frozenset[str]
     above: frozenset[str]  # the products that are not to be quantised
+
+    def required(self, hazards: Iterable[Hazard]) -> frozenset[str]:
+        """Name the layers that every plan keeps."""
+        return (kept_by(hazards) | self.keep) - self.narrow
 
 
 def resolve(

@@ -6,7 +6,7 @@ from collections.abc import Sequence, Set
 from precaudit.audit.bench import Bench
 from precaudit.audit.bisection import Bisector, excess
 from precaudit.audit.cost import price
-from precaudit.audit.hazards.hazard import Hazard, kept_by, replacements_of
+from precaudit.audit.hazards.hazard import Hazard, replacements_of
 from precaudit.audit.measurement import Measurement
 from precaudit.audit.overrides import Overrides
 from precaudit.audit.result import FrontierPoint
@@ -24,7 +24,7 @@ def choose_plan(
 ) -> Plan:
     """Return the cheapest plan found within the margin, or else the one that keeps all it may."""
     frontier, graph = sweep.frontier, bench.profile.graph
-    required = (kept_by(hazards) | overrides.keep) - overrides.narrow
+    required = overrides.required(hazards)
     least = frontier.cheapest(math.inf, required, overrides.narrow)
     aim = _AIM * min(measurement.margin for measurement in bench.all_narrow().values())
     allowance = aim**2 if sum(frontier.predict(least)) > 1.5**2 else math.inf
@@ -63,7 +63,7 @@ def other_budgets(
     predicted, load = sum(frontier.predict(plan.keep)), bench.load(measured)
     if not (0 < predicted < math.inf and 0 < load < math.inf):
         return ()
-    required = (kept_by(hazards) | overrides.keep) - overrides.narrow
+    required = overrides.required(hazards)
     points = []
     for scale in _OTHER_BUDGETS:
         allowance = predicted * (scale * measured.margin / load) ** 2

@@ -51,12 +51,15 @@ def find_regions(
 ) -> list[Region]:
     graph = bench.profile.graph
     error = bench.measure(plan, bench.options.flush_modes[0], "Verifying a plan").error
+    least, required = plan.keep, overrides.required(hazards)
+    if sweep and required and least != required:
+        least = sweep.frontier.cheapest(math.inf, required, overrides.narrow)
     regions = []
     for layers, cost in priced_parts(graph, plan, plan.keep):
         causes = [hazard for hazard in hazards if not hazard.keep.isdisjoint(layers)]
         faults = [f for f in findings if f.severity == "error" and set(f.layers) & set(layers)]
         if causes:
-            reason = causes[0].reason
+            reason = causes[0].reason + f", and {ROUNDING}" * (not least.issuperset(layers))
         elif faults and "rounding" not in faults[0].kind:
             reason = faults[0].kind
         else:
