@@ -54,6 +54,7 @@ def scan(
     weights: str | os.PathLike[str] | None = None,
     trust: bool = False,
     device: str | torch.device = "cpu",
+    trace: bool = True,
     progress: Progress = silent,
     team: Team = ALONE,
     **further: Any,
@@ -65,6 +66,7 @@ def scan(
     the gates, such as `max_drop`, and the options for data. Bad input raises InputError before the
     long work starts. A budget that is not met raises nothing: look at the result's `passed`.
     Given several formats, it returns and writes the one that it recommends.
+    `trace=False` saves the runs that follow the error along the depth, unless a report needs them.
     `team` is the command line's: a call from Python never joins a process group.
     """
     options, *rivals = Options.for_each(
@@ -107,12 +109,11 @@ def scan(
             settings = vars(reading) | gating.settings
             provenance = record(loaded, data, settings, **gating.files)
             assemble(team, loaded, data, [options, *rivals], gates, provenance, load)
-            result = scan_model(loaded, data, options, progress, None, gates, team)
+            audit = partial(scan_model, gates=gates, team=team, trace=trace or bool(reports))
+            result = audit(loaded, data, options, progress)
             for other in rivals:
                 again = load(other)
-                result = recommend(
-                    result, scan_model(again, data, other, progress, result.ranges, gates, team)
-                )
+                result = recommend(result, audit(again, data, other, progress, result.ranges))
                 loaded = again if result.options is other else loaded
 
     team.finish()

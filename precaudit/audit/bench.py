@@ -34,6 +34,7 @@ class Bench:
     options: Options
     progress: Progress
     team: Team = ALONE
+    trace: bool = True  # whether the errors along the depth are wanted
     _measured: dict[tuple[Plan, bool], Measurement] = field(default_factory=dict)
 
     @cached_property

@@ -24,7 +24,8 @@ def layer_results(
     flush, worst = max(outcome.measurements.items(), key=lambda pair: bench.load(pair[1]))
     graph, narrow = bench.profile.graph, bench.on_target(narrow)
     plan = bench.on_target(plan)
-    for index in bench.progress([worst.worst_batch], "Following the error"):
+    own = accumulated = planned = dict[str, float]()
+    for index in bench.progress([worst.worst_batch], "Following the error") if bench.trace else ():
         trace = Trace(bench.model, bench.data[index])
         own, accumulated = trace.own(narrow, flush), trace.accumulated(narrow, flush)
         planned = accumulated if plan == narrow else trace.accumulated(plan, flush)

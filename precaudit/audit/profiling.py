@@ -96,7 +96,7 @@ def _profiler(
 class _Profiler(Recorder):
     def __init__(self, weights: Mapping[str, Statistics], format: Format, brief: bool) -> None:
         super().__init__(weights)
-        self._format, self._brief = format, brief
+        self._weight_statistics, self._format, self._brief = weights, format, brief
         self.ranges = {name: Range(statistics) for name, statistics in weights.items()}
         self.operands: dict[tuple[str, int], Range] = {}
         self.settled: set[str] = set()
@@ -191,6 +191,9 @@ class _Profiler(Recorder):
             return None
         (port, before), (_, after) = call.inputs[0], call.outputs[0]
         same = before.data_ptr() == after.data_ptr() and before.numel() == after.numel()
+        weight = self._weight_statistics.get(port.tensor)
+        if same and weight and weight.count and port.tensor not in self.settled:
+            return weight
         return self._current(port.tensor) if same else None
 
     def _add(self, tensor: str, value: Tensor, statistics: Statistics) -> None:

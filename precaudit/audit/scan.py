@@ -44,6 +44,7 @@ def scan_model(
     known: Mapping[str, Range] | None = None,
     gates: Gates = NO_GATES,
     team: Team = ALONE,
+    trace: bool = True,
 ) -> Result:
     """Profile a model, find its faults, and choose and measure the cheapest plan.
 
@@ -52,7 +53,7 @@ def scan_model(
     with true_fp32(model.device), closing(Reference(model, data)) as reference:
         notes = verify(model, None, data, options, team)
         profile = profile_model(model, data, reference, options, progress, known=known, team=team)
-        bench = Bench(model, data, reference, profile, options, progress, team)
+        bench = Bench(model, data, reference, profile, options, progress, team, trace)
         judge = Judge(bench, gates)
         result = Result.of(bench, (*notes, *gates.notes))
         if options.scheme:

@@ -77,7 +77,7 @@ def _job(options: dict[str, Any], progress: Progress, team: Team) -> tuple[Any, 
     from precaudit.report.terminal import render
 
     files: dict[str, Any] = {"output": (), "report": ()} if team.rank else {}
-    result = scan(**options | files, progress=progress, team=team)
+    result = scan(**options | files, trace=False, progress=progress, team=team)
     errors = any(finding.severity == "error" for finding in result.findings)
     failed = errors if result.passed is None else not result.passed
     return render(result, [*options["output"], *options["report"]]), failed

@@ -274,3 +274,22 @@ def test_flushed_attention_weights_are_estimated_as_the_bias_that_they_are(tmp_p
     measured = result.all_narrow.measurements[True].error
     assert measured > 0.1
     assert 0.3 < result.layer("p").flush_sensitivity / measured < 3
+
+
+def test_the_error_is_followed_along_the_depth_only_for_whoever_reads_it(tmp_path):
+    path, data = saved(tmp_path, model("y = MatMul(x, w)", w=matrix())), noise(8, 16)
+    full = precaudit.scan(path, data)
+    brief = precaudit.scan(path, data, trace=False)
+    reported = precaudit.scan(path, data, trace=False, report=tmp_path / "report.json")
+
+    assert brief.layer("y").accumulated_error is None
+    assert brief.planned == full.planned
+    assert reported.layer("y").accumulated_error == full.layer("y").accumulated_error > 0
+
+
+def test_a_transposed_weight_is_counted_once_a_batch_in_every_format(tmp_path):
+    path = saved(tmp_path, model("t = Transpose(w)  y = MatMul(x, t)", w=matrix()))
+    result = precaudit.scan(path, noise(8, 16, batches=3), format=["fp16", "bf16"])
+    for each in (result, *result.rivals):
+        assert each.layer("t").statistics.count == 3 * 16 * 16
+        assert each.layer("t").statistics.std == pytest.approx(matrix().std())
