@@ -155,11 +155,14 @@ class Watcher(Differentiable):
                 # The observer and the backward pass may keep it.
                 copies = memory.maker in self._ledger.overwritten
                 seen = self._swap(partial(self._observer.read, layer, port), tensor, memory, copies)
-            inputs.append((port, self._shown(seen, memory)))
-            if tensor is target:
-                # The call works on a copy, which leaves what the observer has seen as it was.
-                return seen.clone()
-            return seen
+            if tensor is not target:
+                inputs.append((port, self._shown(seen, memory)))
+                return seen
+            # The observer learns of the call afterwards, and may keep what it reads or writes.
+            inputs.append(
+                (port, self._shown(seen.clone() if "ran" in self._hooks else seen, memory))
+            )
+            return seen.clone() if self.records or self._hooks & {"read", "write"} else seen
 
         return map_floats(show_input, args), map_floats(show_input, kwargs), inputs, memories
 
@@ -248,7 +251,7 @@ class Watcher(Differentiable):
         self._ledger.overwritten.add(memory.maker)
         memory.name = layer
         memory.follows_type |= self._memories[written].follows_type
-        if outputs and whole is not target:  # later layers read the rest under this name too
+        if outputs and whole.numel() > target.numel():  # later layers read the rest by this name
             outputs[0] = outputs[0][0], self._shown(whole, memory)
 
     def _constant(self, layer: str, op: str, numbers: list[float]) -> _Shown:
