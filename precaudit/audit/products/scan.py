@@ -11,7 +11,7 @@ from precaudit.audit.hazards.hazard import Hazard, kept_by
 from precaudit.audit.hazards.table import find_hazards, findings_of
 from precaudit.audit.layers import layer_results
 from precaudit.audit.overrides import Overrides, resolve
-from precaudit.audit.planning import plan_keeping
+from precaudit.audit.planning import plan_keeping, verify
 from precaudit.audit.products.calibration import calibrate, left_out
 from precaudit.audit.products.findings import clipping, nothing_quantised, rounding, small_operands
 from precaudit.audit.products.noise import measure_noise
@@ -37,12 +37,12 @@ def scan_products(bench: Bench, judge: Judge, scheme: Scheme, result: Result) ->
     sensitivities: Mapping[str, Sensitivity] = {}
     for base in _bases(around, judge, hazards, overrides, batches):
         full = replace(base, scheme=scheme, products=products)
-        every = replace(full, keep=frozenset())
-        sensitivities = sensitivities or sweep_products(bench, every, batches)
+        sensitivities = sensitivities or sweep_products(bench, full, batches)
         allowed = tuple(product for product in products if product.layer not in overrides.above)
         errors = binding_errors(bench, full, batches, sensitivities)
         search = Search(bench, judge, replace(full, products=allowed), errors, overrides.narrow)
-        if found := search.best():
+        found = search.best()
+        if found and (found == search.full or not _crowds_out(bench, base, found)):
             break
     plan = found or search.least()
     all_narrow = Outcome.of(bench, full, "Measuring all-narrow", until_failure=True)
@@ -59,7 +59,7 @@ def scan_products(bench: Bench, judge: Judge, scheme: Scheme, result: Result) ->
         cause = "Every product must stay above it" if products else "No layer can take it"
         findings.append(nothing_quantised(scheme, cause))
     if scheme.base == FP32:
-        regions = list(_wide_products(bench, plan, every, above))
+        regions = list(_wide_products(bench, plan, replace(full, keep=frozenset()), above))
     else:
         regions = find_regions(around, plan, hazards, findings, overrides)
     layers = layer_results(bench, plan, full, all_narrow, sensitivities)
@@ -93,6 +93,12 @@ def _bases(
         yield least
     tighter = replace(bench.options, max_error=_BASE_SHARE * bench.options.max_error)
     yield steer(replace(bench, options=tighter), judge, hazards, overrides)[2]
+
+
+def _crowds_out(bench: Bench, base: Plan, plan: Plan) -> bool:
+    """Whether a base takes more than its share after all, as a plan's worst batch would show."""
+    sign = bench.probe(base, [verify(bench, plan)[1].worst_batch])
+    return bench.load(sign) > _BASE_SHARE and bench.load(verify(bench, base)[1]) > _BASE_SHARE
 
 
 def _wide_products(bench: Bench, plan: Plan, every: Plan, above: Sequence[str]) -> Iterator[Region]:

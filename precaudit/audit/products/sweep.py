@@ -16,9 +16,23 @@ from precaudit.models.plan import Plan
 from precaudit.numerics.scaling import quantise
 
 _OFF_CENTRE = 2  # times the size that logits have without their mean
+_UNFORESEEN = 2  # times the error that the products' own add up to
 
 
 def sweep_products(bench: Bench, plan: Plan, batches: Sequence[int]) -> dict[str, Sensitivity]:
+    """Sweep some batches, and the plan's worst too if they do not account for how it fails."""
+    every = replace(plan, keep=frozenset())
+    found = _sweep(bench, every, batches)
+    whole = bench.measure(plan, bench.options.flush_modes[0], "Verifying a plan")
+    if whole.worst_batch in batches or bench.load(whole) <= whole.margin:
+        return found
+    foreseen = math.hypot(*(found[name].error for name in plan.quantised))
+    if whole.faults or whole.load(1.0) > _UNFORESEEN * foreseen * whole.emphasis:
+        return _sweep(bench, every, [*batches, whole.worst_batch])
+    return found
+
+
+def _sweep(bench: Bench, plan: Plan, batches: Sequence[int]) -> dict[str, Sensitivity]:
     """Estimate each of a plan's products, then run the top ones and those without a gradient."""
     taps = _OperandTaps(plan)
     if bench.options.sweep == "estimate":
