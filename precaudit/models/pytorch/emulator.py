@@ -1,17 +1,16 @@
 """The audit's narrow run: real narrow types and kernels, with the slow ones stood in for."""
 
 import math
-from collections.abc import Set
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from precaudit.errors import RunError
 from precaudit.models.model import Ranking
 from precaudit.models.narrow_sums import narrow_sums
-from precaudit.models.pytorch.imposer import Args, Function, Imposer, Keywords
+from precaudit.models.pytorch.imposer import Args, Frame, Function, Imposer, Keywords
 from precaudit.models.pytorch.kernels import FASTER
 from precaudit.models.pytorch.nests import floats_in, map_floats, tensors_in
 from precaudit.models.pytorch.operators import (
@@ -24,6 +23,7 @@ from precaudit.models.pytorch.operators import (
     role_of,
 )
 from precaudit.models.pytorch.rules import Rules
+from precaudit.models.pytorch.stock import takes_fast_path
 from precaudit.numerics.formats import Format
 from precaudit.numerics.rounding import flush_subnormals
 
@@ -40,18 +40,13 @@ class Emulator(Imposer):
         self.format, self.flush = format, flush
         self.failed: tuple[Exception, str] | None = None
         self.calls, self.most_calls = 0, math.inf
-        self.fast_attention: Set[str] = frozenset()
-        """The modules whose self-attention a plain call hands to a kernel with narrow scores."""
-        self._stores_scores = False
+        self.is_inference = False
+        self._fast_attention: Frame | None = None
         self._rankings: list[tuple[Tensor, Ranking]] = []
 
-    def __torch_function__(
-        self, func: Function, types: Any, args: Args = (), kwargs: Keywords | None = None
-    ) -> Any:
-        if func is functional.multi_head_attention_forward:
-            query, key, value = args[:3]  # views, by now, of what the module was given
-            self._stores_scores = key is value and query._base is key._base
-        return super().__torch_function__(func, types, args, kwargs)
+    def notice(self, module: nn.Module, args: Args, kwargs: Keywords) -> None:
+        if self.is_inference and takes_fast_path(module, args, kwargs):
+            self._fast_attention = self.frames[-1]
 
     def place_of(self, error: BaseException, otherwise: str) -> str:
         """Name the layer that raised `error`, if one did."""
@@ -84,7 +79,7 @@ class Emulator(Imposer):
     def _compute(self, op: str, func: Function, args: Args, kwargs: Keywords) -> Any:
         target, narrow = destination(op, args, kwargs), self.rules.dtype
         if target is None and self._is_emulated(op, args, kwargs):
-            fast = self._stores_scores and self.frames[-1].path in self.fast_attention
+            fast = self.frames[-1] is self._fast_attention
             if fast and func is functional.scaled_dot_product_attention:
                 func = self._attend_with_narrow_scores
             return map_floats(self.narrowed, self._in_fp32(func, args, kwargs))

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from precaudit.models.pytorch.names import INPUT, constant_of, layer_name
@@ -63,6 +63,9 @@ class Imposer(TorchFunctionMode):
         """The model is entered twice if it has hooks, whose layers are counted with its own."""
         again = not path and self.frames and not self.frames[-1].path
         self.frames.append(self.frames[-1] if again else Frame(path, {}))
+
+    def notice(self, module: nn.Module, args: Args, kwargs: Keywords) -> None:
+        """Learn what the module that was just entered is called with."""
 
     def admit(self, name: str, value: Any) -> Any:
         """Return one of the model's inputs in the type that the plan gives it."""

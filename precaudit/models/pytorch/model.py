@@ -54,11 +54,6 @@ class TorchModel:
         self._owners = {
             name: name.rpartition(".")[0] for name, _ in caller.module.named_parameters()
         }
-        self._fast_attention = {
-            path
-            for path, module in caller.module.named_modules()
-            if isinstance(module, torch.nn.MultiheadAttention) and module.batch_first
-        }
         self._rounded: dict[tuple[str, bool], Tensor] = {}
         self._most_calls = 0
         self._first: Batch | None = None
@@ -173,7 +168,7 @@ class TorchModel:
 
     def _run(self, batch: Batch, mode: Emulator) -> Outputs:
         feed, is_reference = self._feed(batch), mode.rules.dtype == torch.float32
-        mode.fast_attention = self._fast_attention
+        mode.is_inference = True
         if not is_reference and self._most_calls:
             # A loop that runs until it converges may never do so in a narrow format.
             mode.most_calls = 20 * self._most_calls + 1000

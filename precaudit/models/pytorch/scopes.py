@@ -58,6 +58,7 @@ class Scope:
     def _enter(self, imposer: Imposer, args: Any, kwargs: Any) -> Any:
         imposer.enter(self.path)
         try:
+            imposer.notice(self.module, args, kwargs)
             args, kwargs = before(self.module, args, kwargs, bool(imposer.rules.keep))
             if self.own is not None:
                 result = self.own(*args, **kwargs)

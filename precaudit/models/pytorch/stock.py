@@ -5,18 +5,39 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from precaudit.models.pytorch.nests import map_floats
+from precaudit.models.pytorch.nests import floats_in, map_floats
 
 _ZEROES_PADDING = "_precaudit_zeroes_padding"
+_TAKES_FLOAT_MASKS = "_precaudit_takes_float_masks"
 
 
 def disable_fusion(module: nn.Module) -> None:
     """A fused kernel would skip the plan, and only in eager mode does torch see to that."""
     if isinstance(module, nn.TransformerEncoderLayer):
+        vars(module.self_attn)[_TAKES_FLOAT_MASKS] = module.activation_relu_or_gelu
         module.activation_relu_or_gelu = 0
     elif isinstance(module, nn.TransformerEncoder) and getattr(module, "use_nested_tensor", False):
         module.use_nested_tensor = False
         vars(module.layers[-1])[_ZEROES_PADDING] = True
+
+
+def takes_fast_path(module: nn.Module, args: Any, kwargs: Any) -> bool:
+    """Whether inference hands this call to torch's attention kernel with narrow scores."""
+    if not isinstance(module, nn.MultiheadAttention):
+        return False
+    names = "query", "key", "value", "key_padding_mask", "need_weights", "attn_mask"
+    given = dict(zip(names, args, strict=False)) | kwargs
+    masks = floats_in([given.get("key_padding_mask"), given.get("attn_mask")])
+    return bool(
+        torch.backends.mha.get_fastpath_enabled()
+        and given.get("query") is given.get("key") is given.get("value")
+        and (not masks or getattr(module, _TAKES_FLOAT_MASKS, False))
+        and module.batch_first
+        and module.num_heads % 2 == 0
+        and module.in_proj_bias is not None
+        and module.bias_k is None
+        and not module.add_zero_attn
+    )
 
 
 def before(module: nn.Module, args: Any, kwargs: Any, is_mixed: bool) -> Any:

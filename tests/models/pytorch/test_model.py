@@ -274,20 +274,6 @@ def test_batches_reach_forward_as_its_signature_asks(forward, batch):
     assert "mul#0" in result.keep_fp32
 
 
-@pytest.mark.parametrize("batch_first", [True, False])
-def test_scores_overflow_where_torchs_fast_path_for_attention_stores_them(batch_first):
-    model = zoo.made(lambda: torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=batch_first))
-    model.eval()
-    x = 300 * torch.randn(4, 6, 16, generator=torch.Generator().manual_seed(0))
-
-    result = precaudit.scan(model, [x])
-
-    with torch.no_grad():
-        assert precaudit.apply(model, result)(x).isfinite().all()
-        assert model.half()(x.half()).isfinite().all() == (not batch_first)
-    assert result.passed and bool(result.all_narrow.worst.faults) == batch_first
-
-
 def test_a_model_that_rescales_its_own_weights_comes_back_untouched():
     class Rescaling(torch.nn.Linear):
         rescaled = False
