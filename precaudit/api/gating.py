@@ -11,6 +11,7 @@ from precaudit.audit.gates.limits import Limits
 from precaudit.audit.gates.metric import Task
 from precaudit.audit.gates.perplexity import Perplexity
 from precaudit.audit.gates.table import MetricSource, metric_file, metric_named
+from precaudit.audit.options import from_keywords
 from precaudit.data.dataset import Dataset
 from precaudit.data.labels.read import LabelSource, class_names, read_labels
 from precaudit.data.options import DataOptions
@@ -30,9 +31,7 @@ class GateOptions(Limits):
         super().__post_init__()
         if not self.scores and (self.classes or self.scored_output):
             raise InputError("--classes and --scored-output are for a score. Pass --max-drop too.")
-        for option, path in self.files.items():
-            if not path[0].is_file():
-                raise InputError(f"--{option} {path[0]} is not a file. Check the path.")
+        _ = self.files  # a missing one is named before the model is loaded
 
     @property
     def scores(self) -> bool:
@@ -44,8 +43,9 @@ class GateOptions(Limits):
 
     @property
     def files(self) -> dict[str, list[Path]]:
-        given = {"labels": self.labels, "classes": self.classes, "metric": metric_file(self.metric)}
-        return {role: [Path(x)] for role, x in given.items() if isinstance(x, str | os.PathLike)}
+        return files_among(
+            labels=self.labels, classes=self.classes, metric=metric_file(self.metric)
+        )
 
     @property
     def settings(self) -> dict[str, object]:
@@ -69,6 +69,15 @@ class GateOptions(Limits):
 def split_options(options: Mapping[str, Any]) -> tuple[GateOptions, DataOptions]:
     gating = {field.name for field in fields(GateOptions)}
     return (
-        GateOptions(**{name: value for name, value in options.items() if name in gating}),
-        DataOptions(**{name: value for name, value in options.items() if name not in gating}),
+        from_keywords(GateOptions, **{k: v for k, v in options.items() if k in gating}),
+        from_keywords(DataOptions, **{k: v for k, v in options.items() if k not in gating}),
     )
+
+
+def files_among(**options: object) -> dict[str, list[Path]]:
+    """Return the options that are paths. One that names no file raises InputError."""
+    paths = {name: Path(x) for name, x in options.items() if isinstance(x, str | os.PathLike)}
+    for name, path in paths.items():
+        if not path.is_file():
+            raise InputError(f"--{name} {path} is not a file. Check the path.")
+    return {name: [path] for name, path in paths.items()}

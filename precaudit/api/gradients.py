@@ -10,11 +10,13 @@ from typing import Any, TypeAlias
 import torch
 
 from precaudit.api.destinations import Paths, destinations, publish, refuse_clashes
+from precaudit.api.gating import files_among
 from precaudit.api.loading import ModelSource
 from precaudit.api.provenance import record
 from precaudit.audit.gradients.audit import audit_gradients
 from precaudit.audit.gradients.result import GradientOptions, GradientResult
 from precaudit.audit.gradients.runs import Runs
+from precaudit.audit.options import from_keywords
 from precaudit.audit.progress import Progress, silent
 from precaudit.data.labels.read import LabelSource, class_names, read_labels
 from precaudit.data.labels.targets import targets
@@ -62,9 +64,16 @@ def gradients(
     is left as it was. Bad input raises InputError; where no scale is safe, the result's `scale`
     is None.
     """
-    options = GradientOptions(format_named(format, HALVES), autocast, tolerance, learning_rate)
-    data_options, reports = DataOptions(**reading), destinations("--report", report, WRITERS)
-    files = _files(
+    options = from_keywords(
+        GradientOptions,
+        format=format_named(format, HALVES),
+        autocast=autocast,
+        tolerance=tolerance,
+        learning_rate=learning_rate,
+    )
+    data_options = from_keywords(DataOptions, **reading)
+    reports = destinations("--report", report, WRITERS)
+    files = files_among(
         loss=_place(loss)[0] if isinstance(loss, str) else None, labels=labels, classes=classes
     )
     if is_noise(calib):
@@ -87,14 +96,6 @@ def gradients(
 
     publish({path: partial(save, WRITERS[path.suffix.lower()](result)) for path in reports})
     return result
-
-
-def _files(**given: object) -> dict[str, list[Path]]:
-    paths = {role: Path(x) for role, x in given.items() if isinstance(x, str | os.PathLike)}
-    for role, path in paths.items():
-        if not path.is_file():
-            raise InputError(f"--{role} {path} is not a file. Check the path.")
-    return {role: [path] for role, path in paths.items()}
 
 
 def _place(loss: str) -> tuple[Path | None, str, str]:

@@ -1,9 +1,19 @@
 """What a scan is asked to do."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Any, Literal, TypeAlias, get_args
+from types import NoneType, UnionType
+from typing import (
+    Any,
+    Literal,
+    SupportsFloat,
+    SupportsIndex,
+    TypeAlias,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from precaudit.errors import InputError
 from precaudit.numerics.formats import BASES, FP16, FP32, Format, format_named
@@ -14,6 +24,16 @@ Accumulate: TypeAlias = Literal["fp32", "fp16"]
 Sweep: TypeAlias = Literal["estimate", "exact"]
 
 DEFAULT_MAX_ERROR = FP16.budget
+
+_Options = TypeVar("_Options")
+
+# NumPy's and torch's scalars do as well. Names and paths are left to the code that reads them.
+_STAND_INS: Mapping[object, type] = {
+    float: SupportsFloat,
+    int: SupportsIndex,
+    bool: SupportsFloat,
+    NoneType: NoneType,
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +57,7 @@ class Options:
     saturate: bool | None = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.max_error, Real) and self.max_error >= 0):
+        if not self.max_error >= 0:
             raise InputError(
                 f"--max-error is a relative error such as 0.01 for 1%, not {self.max_error!r}."
             )
@@ -64,7 +84,10 @@ class Options:
             given | dict.fromkeys(set(_foreign(format, given)) - unused) | {"accumulate": "fp32"}
             for format in formats
         ]
-        each = [cls(format, budget, **its) for format, its in zip(formats, own, strict=True)]
+        each = [
+            from_keywords(cls, format=format, max_error=budget, **its)
+            for format, its in zip(formats, own, strict=True)
+        ]
         summing = [options for options in each if options.storage == FP16] or each
         return [replace(x, accumulate=given["accumulate"]) if x in summing else x for x in each]
 
@@ -122,3 +145,21 @@ def _foreign(format: Format, given: dict[str, Any]) -> list[str]:
         "saturate": format.is_fp8,
     }
     return [name for name, used in uses.items() if not used and given.get(name) is not None]
+
+
+def from_keywords(kind: type[_Options], /, **given: Any) -> _Options:
+    """Build a dataclass. A number, a switch or a tuple of the wrong type raises InputError."""
+    for name, hint in get_type_hints(kind).items():
+        if name in given and not _fits(value := given[name], hint):
+            wanted = hint.__name__ if isinstance(hint, type) else hint
+            mend = " In Python, 1% is 0.01." * ("%" in str(value))
+            raise InputError(f"{name} takes {wanted}, not {value!r}.{mend}")
+    return kind(**given)
+
+
+def _fits(value: object, hint: object) -> bool:
+    if get_origin(hint) is UnionType:
+        return any(_fits(value, member) for member in get_args(hint))
+    if get_origin(hint) is tuple:
+        return isinstance(value, Collection) and all(_fits(x, get_args(hint)[0]) for x in value)
+    return isinstance(value, _STAND_INS.get(hint, object))
