@@ -1,4 +1,5 @@
 import copy
+import json
 import random
 from dataclasses import dataclass
 
@@ -71,6 +72,16 @@ def test_the_recommended_scale_rescues_gradients_that_underflow():
     assert worst_error(model, data, faint, 2 * high) == torch.inf
     measured = result.unscaled.errors[result.unscaled.worst]
     assert measured == pytest.approx(worst_error(model, data, faint, 1), rel=0.05)
+
+
+def test_a_verdict_owns_up_to_rounding_that_no_scale_cures(tmp_path):
+    model, data = Of(lambda m, x: m.b(m.a(x) + 200 - 200)), batches(1)
+
+    result = precaudit.gradients(model, data, loss=faint, report=tmp_path / "report.json")
+
+    verdict = json.loads((tmp_path / "report.json").read_bytes())["verdict"]
+    assert result.passed and worst_error(model, data, faint, result.scale) > 0.03
+    assert f"no scale cures an error of {100 * result.best.error:.2g}%" in verdict
 
 
 def test_gradients_that_overflow_get_a_scale_below_one():
@@ -330,6 +341,8 @@ def test_a_language_model_is_given_its_own_tokens_as_labels():
         ({"model": Of(lambda m, x: m.b(x + torch.ones(16)))}, "pass --autocast"),
         ({"format": "fp8-e4m3"}, "takes fp16 or bf16"),
         ({"learning_rate": float("nan")}, "must be positive"),
+        ({"tolerance": "1%"}, "tolerance takes float, not '1%'"),
+        ({"batch_size": "8"}, "batch_size takes int"),
     ],
 )
 def test_bad_input_is_named_with_its_mend(options, words):

@@ -30,17 +30,18 @@ def _safe(result: GradientResult) -> Iterator[str]:
     assert result.best and result.safe_range
     best, format, (low, high) = result.best, result.options.format, result.safe_range
     advice = "needs no loss scale" if best.scale == 1 else f"loss scale: use {power(best.scale)}"
+    tolerance = result.options.tolerance
+    but = f", but no scale cures an error of {percent(best.error)}" * (best.error > tolerance)
     yield (
         f"{format} {advice}. Scales from {power(low)}{' or less' * (low <= 2.0**LOWEST)} to "
-        f"{power(high)}{' or more' * (high >= 2.0**HIGHEST)} are safe."
+        f"{power(high)}{' or more' * (high >= 2.0**HIGHEST)} are safe{but}."
     )
     before = f", and {_outcome(result.unscaled)} without a scale" * (best.scale != 1)
     yield f"Gradients are {_outcome(best)} FP32's{before}."
-    tolerance = result.options.tolerance
     if rough := sum(error > tolerance for error in best.errors.values()):
         yield (
             f"Rounding, which no scale cures, leaves {count(rough, 'weight')} more than "
-            f"{100 * tolerance:g}% off."
+            f"{100 * tolerance:g}% off, the worst by {percent(best.errors[best.worst])}."
         )
 
 
