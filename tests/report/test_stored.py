@@ -1,10 +1,12 @@
-"""The files in stored/ were written by release 0.1.0, and are never written again."""
+"""The files in stored/ are never written again. Release 0.2.0 wrote those on FP8 and gradients,
+and 0.1.0 the others."""
 
 import json
 from importlib.resources import files
 from pathlib import Path
 
 import jsonschema
+import pytest
 import torch
 
 import precaudit
@@ -12,6 +14,7 @@ from tests.graphs import matrix, model, noise, saved
 
 STORED = Path(__file__).with_name("stored")
 DATA = noise(8, 16, scale=300)
+FP8 = {"format": "fp8-e4m3", "max_error": 0.1, "scales": "channel"}
 
 
 def graph(folder):
@@ -33,24 +36,48 @@ def test_an_onnx_plan_still_cures_its_model(tmp_path):
     assert precaudit.check(graph(tmp_path), STORED / "onnx-plan-1.json", calib=DATA).passed
 
 
-def test_a_pytorch_plan_still_applies():
-    x, mixed = (
-        torch.from_numpy(DATA[0]["x"]),
-        precaudit.apply(module(), STORED / "pytorch-plan-1.json"),
-    )
-    torch.testing.assert_close(mixed(x).float(), module()(x), rtol=0, atol=0.01)
+def test_an_onnx_plan_in_fp8_still_has_the_error_of_its_report(tmp_path):
+    reported = json.loads((STORED / "fp8-report-1.json").read_bytes())["error"]["plan"]
+
+    result = precaudit.check(graph(tmp_path), STORED / "onnx-fp8-plan-1.json", calib=DATA)
+
+    assert result.passed and result.planned.error == pytest.approx(reported, rel=0.01)
 
 
-def test_a_report_still_fits_the_schema_and_no_key_of_it_is_gone(tmp_path):
-    def keys(value, path=""):
-        members = value.items() if isinstance(value, dict) else ()
-        members = [("*", x) for x in value] if isinstance(value, list) else members
-        return {path}.union(*(keys(x, f"{path}/{key}") for key, x in members))
+@pytest.mark.parametrize(
+    ("name", "least", "most"),
+    [("pytorch-plan-1.json", 0, 0.001), ("pytorch-fp8-plan-1.json", 0.02, 0.05)],
+)
+def test_a_pytorch_plan_still_applies(name, least, most):
+    x, mixed = torch.from_numpy(DATA[0]["x"]), precaudit.apply(module(), STORED / name)
 
-    old = json.loads((STORED / "report-1.json").read_bytes())
-    precaudit.scan(graph(tmp_path), DATA, report=tmp_path / "new.json")
+    assert least < (mixed(x) - module()(x)).norm() / module()(x).norm() < most
 
-    jsonschema.validate(
-        old, json.loads((files("precaudit.report") / "report.schema.json").read_bytes())
-    )
-    assert keys(old) <= keys(json.loads((tmp_path / "new.json").read_bytes()))
+
+def keys(value, path=""):
+    members = value.items() if isinstance(value, dict) else ()
+    members = [("*", x) for x in value] if isinstance(value, list) else members
+    return {path}.union(*(keys(x, f"{path}/{key}") for key, x in members))
+
+
+def assert_compatible(stored, fresh, package):
+    """Both reports fit the package's schema, and no key of the stored one is gone."""
+    schema = files(package) / "report.schema.json"
+    old, new, rules = (json.loads(path.read_bytes()) for path in (STORED / stored, fresh, schema))
+    jsonschema.validate(old, rules)
+    jsonschema.validate(new, rules)
+    assert keys(old) <= keys(new)
+
+
+@pytest.mark.parametrize(("name", "options"), [("report-1.json", {}), ("fp8-report-1.json", FP8)])
+def test_a_scans_report_keeps_its_form(tmp_path, name, options):
+    precaudit.scan(graph(tmp_path), DATA, report=tmp_path / "new.json", **options)
+
+    assert_compatible(name, tmp_path / "new.json", "precaudit.report")
+
+
+def test_a_report_on_gradients_keeps_its_form(tmp_path):
+    options = {"autocast": True, "learning_rate": 1e-3, "report": tmp_path / "new.json"}
+    precaudit.gradients(module(), DATA, loss=lambda y: 1e-6 * y.square().mean(), **options)
+
+    assert_compatible("gradients-1.json", tmp_path / "new.json", "precaudit.report.gradients")
