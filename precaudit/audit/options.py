@@ -2,18 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import (
-    Any,
-    Literal,
-    SupportsFloat,
-    SupportsIndex,
-    TypeAlias,
-    TypeVar,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 from precaudit.errors import InputError
 from precaudit.numerics.formats import BASES, FP16, FP32, Format, format_named
@@ -27,13 +18,8 @@ DEFAULT_MAX_ERROR = FP16.budget
 
 _Options = TypeVar("_Options")
 
-# NumPy's and torch's scalars do as well. Names and paths are left to the code that reads them.
-_STAND_INS: Mapping[object, type] = {
-    float: SupportsFloat,
-    int: SupportsIndex,
-    bool: SupportsFloat,
-    NoneType: NoneType,
-}
+# Names and paths are left to the code that reads them.
+_STAND_INS: Mapping[object, type] = {float: Real, int: Integral, bool: Integral, NoneType: NoneType}
 
 
 @dataclass(frozen=True)
@@ -104,7 +90,7 @@ class Options:
     def scheme(self) -> Scheme | None:
         if not self.format.for_products:
             return None
-        scales, saturate = self.scales or "tensor", self.saturate is not False
+        scales, saturate = self.scales or "tensor", self.saturate in (None, True)
         return Scheme(self.format, self.storage, scales, bool(self.power_of_two), saturate)
 
     def for_storage(self) -> "Options":
@@ -149,6 +135,8 @@ def _foreign(format: Format, given: dict[str, Any]) -> list[str]:
 
 def from_keywords(kind: type[_Options], /, **given: Any) -> _Options:
     """Build a dataclass. A number, a switch or a tuple of the wrong type raises InputError."""
+    # A report cannot hold NumPy's or torch's scalars.
+    given = {name: x.item() if getattr(x, "ndim", None) == 0 else x for name, x in given.items()}
     for name, hint in get_type_hints(kind).items():
         if name in given and not _fits(value := given[name], hint):
             wanted = hint.__name__ if isinstance(hint, type) else hint

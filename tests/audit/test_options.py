@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -28,4 +30,7 @@ def test_numpys_numbers_do_as_well_as_pythons(tmp_path):
     path = saved(tmp_path, model("y = MatMul(x, w)", w=matrix()))
     options = {"max_error": np.float32(0.5), "min_cosine": 0, "samples": np.int64(8)}
 
-    assert precaudit.check(path, calib=noise(8, 16), **options).samples == 8
+    precaudit.check(path, calib=noise(8, 16), report=tmp_path / "report.json", **options)
+
+    report = json.loads((tmp_path / "report.json").read_bytes())
+    assert report["samples"] == 8 and report["options"]["max_error"] == 0.5
