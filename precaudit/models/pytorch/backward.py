@@ -3,14 +3,17 @@
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from precaudit.models.pytorch.emulator import Emulator
 from precaudit.models.pytorch.imposer import Args, Function, Keywords
+from precaudit.models.pytorch.nests import map_floats
 from precaudit.models.pytorch.rules import Rules
 from precaudit.numerics.devices import raise_device_fault
 from precaudit.numerics.formats import Format
+
+_REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"].__get__
 
 
 class Differentiable(Emulator):
@@ -40,6 +43,8 @@ class Differentiable(Emulator):
     ) -> Any:
         if not self.records:
             return super().__torch_function__(func, types, args, kwargs)
+        if func == _REQUIRES_GRAD and not torch.is_grad_enabled():
+            return isinstance(args[0], nn.Parameter) and args[0].requires_grad
         with torch.inference_mode(False), torch.enable_grad():
             return super().__torch_function__(func, types, args, kwargs)
 
@@ -60,13 +65,14 @@ def _differentiably(func: Function, args: Args, kwargs: Keywords) -> Any:
         return _batch_norm(
             args[0], args[1], args[2], kwargs["weight"], kwargs["bias"], kwargs["eps"]
         )
-    try:
-        return func(*args, **kwargs)
-    except RuntimeError as error:
-        raise_device_fault(error)
-        with torch.no_grad():
-            plain = [arg.detach() if isinstance(arg, Tensor) else arg for arg in args]
-            return func(*plain, **kwargs)
+    # The backward pass of an operator such as `torch.cond` traces the model's code.
+    if not isinstance(func, torch._ops.HigherOrderOperator):
+        try:
+            return func(*args, **kwargs)
+        except RuntimeError as error:
+            raise_device_fault(error)
+    with torch.no_grad():
+        return func(*map_floats(Tensor.detach, args), **kwargs)
 
 
 def _batch_norm(x: Any, mean: Any, variance: Any, weight: Any, bias: Any, eps: float) -> Any:
