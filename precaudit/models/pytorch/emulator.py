@@ -83,6 +83,8 @@ class Emulator(Imposer):
             if fast and func is functional.scaled_dot_product_attention:
                 func = self._attend_with_narrow_scores
             return map_floats(self.narrowed, self._in_fp32(func, args, kwargs))
+        if op in RANDOM and target is not None and op.endswith("_") and target.dtype == narrow:
+            return target.copy_(self.narrowed(self._in_fp32(func, args, kwargs)))
         result = func(*args, **kwargs)
         if op in UNINITIALISED:  # leftover bytes would pass for the model's values
             return result.zero_()

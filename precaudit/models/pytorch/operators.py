@@ -32,7 +32,7 @@ TRANSPARENT = _words(
 CASTS = _words("bfloat16 double float half to type type_as to_copy")
 NUMBER_READERS = _words("bool float int item numpy tolist")
 """Calls that give a tensor's values to Python."""
-RANDOM = _words("normal rand rand_like randn randn_like")
+RANDOM = _words("exponential_ normal normal_ rand rand_like randn randn_like uniform_")
 UNINITIALISED = _words("empty empty_like empty_strided new_empty new_empty_strided")
 SELECTIONS = _words("cat clone embedding max_pool1d max_pool2d max_pool3d neg relu relu_ stack")
 """Calls that give only zeros and their operands' magnitudes, and so no new subnormal."""

@@ -163,9 +163,10 @@ def test_a_replay_gives_what_a_run_from_the_start_does(build):
         assert torch.equal(rerun(narrow, False)["output"].value, whole["output"].value)
 
 
-def test_noise_is_the_same_in_every_type():
-    model = module(lambda self, x: x + torch.randn_like(x))
-    result = precaudit.scan(model, zoo.batches())
+@pytest.mark.parametrize("noise", [torch.randn_like, lambda x: torch.empty_like(x).normal_()])
+def test_noise_is_the_same_in_every_type(noise):
+    model = module(lambda self, x: x + noise(x))
+    result = precaudit.scan(model, zoo.batches(), format="bf16")
     assert result.all_narrow.passed
     assert any("random" in note for note in result.notes)
 
