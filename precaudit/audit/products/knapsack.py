@@ -18,10 +18,6 @@ class Knapsack:
         """The products by their price per multiply-add."""
         return sorted(self.prices, key=lambda x: (self.prices[x] / max(self.work[x], 1), x))
 
-    @cached_property
-    def total(self) -> float:
-        return math.fsum(filter(math.isfinite, self.prices.values()))
-
     def spent(self, names: Iterable[str]) -> float:
         return math.fsum(self.prices.get(name, 0.0) for name in names)
 

@@ -4,6 +4,7 @@ Estimates only steer: they fill a knapsack, and measured runs set its allowance.
 """
 
 import math
+import sys
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -22,6 +23,7 @@ from precaudit.models.plan import Plan
 # Of the margin. The products that look best are those whose estimates came out low.
 _FIRST_AIM, _AIM, _CLOSE_ENOUGH = 0.95, 0.98, 0.94
 _ATTEMPTS, _REFINEMENTS = 12, 2
+_CLIFF = 1e6  # a squared strain that tells no distance, as from a fault or a limit of no flips
 _WORTH_A_RUN = 0.02  # of the multiply-adds
 _STAGE = "Verifying a plan"
 _SHARES = (0.25, 0.5, 0.75, 0.9, 1.0)
@@ -79,12 +81,12 @@ class Search:
         return tuple(points)
 
     def _search(self, modes: Sequence[bool]) -> Plan | None:
-        plan, found, total = self.full, None, self._knapsack.total
-        low, high = (0.0, 0.0), (total, math.inf)  # what was spent, and its squared strain
+        plan, found = self.full, None
+        low, high = (0.0, 0.0), (math.inf, math.inf)  # what was spent, and its squared strain
         tried, since = set[Plan](), 0
         while plan not in tried and len(tried) < _ATTEMPTS and since <= _REFINEMENTS:
             tried.add(plan)
-            strain, spent = self._strain(plan, modes), min(self._spent(plan), total)
+            strain, spent = self._strain(plan, modes), self._spent(plan)
             if strain > 1:
                 high = spent, strain**2
             elif plan == self.full or strain >= _CLOSE_ENOUGH:
@@ -107,7 +109,9 @@ class Search:
                 return strain
         if not self.judge.limits_accuracy:
             return strain
-        return max(strain, self.judge.load(self.judge.trial(plan, _STAGE)) / GATE_MARGIN)
+        # A cosine or a perplexity moves by the square of the error.
+        gates = self.judge.load(self.judge.trial(plan, _STAGE)) / GATE_MARGIN
+        return math.sqrt(max(strain**2, gates))
 
     def _share(self, plan: Plan) -> float:
         return price(self.bench.profile.graph, plan).quantised_multiply_adds
@@ -123,8 +127,10 @@ class Search:
 
 
 def _between(low: tuple[float, float], high: tuple[float, float], tries: int) -> float:
-    """Interpolate the allowance that just holds. A fault has no slope, and a gate may lack one."""
-    if not math.isfinite(high[1]):
-        return high[0] * (1 + 1e-9) if tries == 1 else low[0] + (high[0] - low[0]) / 4
+    """Interpolate the allowance that just holds."""
+    if math.isinf(high[0]):
+        return sys.float_info.max  # for every product but those that fault
+    if high[1] > _CLIFF:
+        return low[0] + (high[0] - low[0]) / 4
     share = ((_FIRST_AIM if tries == 1 else _AIM) ** 2 - low[1]) / (high[1] - low[1])
     return low[0] + (high[0] - low[0]) * (min(share, 0.5) if tries > 4 else share)

@@ -15,7 +15,7 @@ def test_a_large_product_displaces_a_small_one_that_is_a_little_cheaper():
 
 def test_a_product_that_faults_is_never_taken():
     knapsack = Knapsack({"sound": 1.0, "faulty": math.inf}, {"sound": 1, "faulty": 100})
-    assert knapsack.within(2 * knapsack.total) == {"sound"}
+    assert knapsack.within(1e300) == {"sound"}
 
 
 @pytest.mark.parametrize("seed", range(20))

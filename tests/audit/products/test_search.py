@@ -1,4 +1,6 @@
-"""Harm that the few batches of a sweep do not show."""
+"""Searches that the estimates of a sweep do not steer well."""
+
+import math
 
 import numpy as np
 import pytest
@@ -39,3 +41,14 @@ def test_a_base_that_one_batch_harms_leaves_the_budget_to_products(tmp_path, det
     result = scanned(tmp_path, body, usual, last, max_error=0.12)
 
     assert result.passed and "s" in result.keep_fp32 and not result.keep_above
+
+
+@pytest.mark.parametrize("gate", [{"min_agreement": 1}, {"min_cosine": 0.99999}], ids=str)
+def test_a_strict_gate_leaves_the_harmless_products_in_fp8(tmp_path, gate):
+    blocks = "  ".join(f"m{k} = MatMul(h{k}, w)  h{k + 1} = Add(h{k}, m{k})" for k in range(4))
+    body = f"h0 = Identity(x)  {blocks}  y = MatMul(h4, head)"
+    path = saved(tmp_path, model(body, w=matrix() / 50, head=matrix(seed=1)))
+
+    result = precaudit.scan(path, noise(32, 16), format="fp8-e4m3", max_error=math.inf, **gate)
+
+    assert result.passed and result.keep_above == ["y"]
