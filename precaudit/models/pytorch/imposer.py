@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from precaudit.models.pytorch.names import INPUT, constant_of, layer_name
+from precaudit.models.pytorch.names import INPUT, constant_of, layer_name, pool_of
 from precaudit.models.pytorch.nests import floats_in, map_floats, map_settings, retype
 from precaudit.models.pytorch.operators import CASTS, COMPOSITES, TRANSPARENT, destination, operator
 from precaudit.models.pytorch.products import map_operands
@@ -38,7 +38,7 @@ class Imposer(TorchFunctionMode):
 
     def __init__(self, rules: Rules) -> None:
         super().__init__()
-        self.rules = rules
+        self.rules, self.pools = rules, rules.pools
         self.frames: list[Frame] = []
 
     def __torch_function__(
@@ -54,7 +54,9 @@ class Imposer(TorchFunctionMode):
         # The operators of an exported program need not line up with those of its source.
         label = f"aten.{op}" if isinstance(func, torch._ops.OpOverload) else op
         index = counts.get(label, 0)
-        result = self.perform(layer_name(path, label, index), op, func, args, kwargs)
+        pool = pool_of(path, label)
+        layer = pool if pool in self.pools else layer_name(path, label, index)
+        result = self.perform(layer, op, func, args, kwargs)
         if floats_in((args, kwargs, result)):
             counts[label] = index + 1
         return result

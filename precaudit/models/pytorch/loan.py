@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from precaudit.models.pytorch.caches import caches_of
 from precaudit.numerics.devices import CPU
 from precaudit.user_code import own_random_state
 
@@ -35,6 +36,7 @@ class Loan:
         }
         """The weights in FP32."""
         self._states = [(module, vars(module)) for module in model.modules()]
+        self._caches = caches_of(model)
         self._others = [
             (tensor, tensor.data.to(device))
             for tensor in (*model.parameters(), *model.buffers())
@@ -79,6 +81,8 @@ class Loan:
                 self._written |= {id(x) for x, value in swaps if not _is_same(x.data, value)}
             for module, state in states:
                 _set_state(module, state)
+            for cache in self._caches:
+                cache.restore()
             for tensor, value in data:
                 tensor.data = value
 

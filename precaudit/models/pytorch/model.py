@@ -15,7 +15,9 @@ from precaudit.models.graph import Graph
 from precaudit.models.model import Output, Outputs, Pin, Replay, Weight
 from precaudit.models.observer import Observer
 from precaudit.models.plan import Plan, Wire
+from precaudit.models.pytorch.caches import state_of
 from precaudit.models.pytorch.calling import Caller
+from precaudit.models.pytorch.census import Census, pools_between
 from precaudit.models.pytorch.emulator import Emulator
 from precaudit.models.pytorch.ledger import Ledger
 from precaudit.models.pytorch.loan import Loan, random_state
@@ -56,6 +58,7 @@ class TorchModel:
         }
         self._rounded: dict[tuple[str, bool], Tensor] = {}
         self._most_calls = 0
+        self._pools: frozenset[str] = frozenset()
         self._first: Batch | None = None
         self._described = self._describe_weights()
         self._modules: dict[str, str] = {}
@@ -80,12 +83,14 @@ class TorchModel:
         self._first = batch
         try:
             ours = self.run(batch)  # which bounds the loops of the narrow run that the next makes
-            self.run(batch, observer=Observer())
             feed = self._feed(batch)
             with self._loan.lend(self._loan.reference):
-                before = random_state(self.device)
+                before, state = random_state(self.device), state_of(self.caller.module)
                 plain = dict(outputs_in(self._call(feed, None)))
                 is_random = not torch.equal(before, random_state(self.device))
+                remembers = [*map(id, state)] != [*map(id, state_of(self.caller.module))]
+            self._pools = self._find_pools(batch) if remembers else frozenset()
+            self.run(batch, observer=Observer())
         except RunError as error:
             raise InputError(
                 f"{self.name} does not run in FP32 on the first batch: {error}\n"
@@ -97,6 +102,11 @@ class TorchModel:
         notes = [*self.notes, *self.caller.notes(batch)]
         if is_random:
             notes.append("The model draws random numbers in eval mode; every run used one seed.")
+        if self._pools:
+            notes.append(
+                "The model's first call differs from its second, as where it fills a cache. So a "
+                f"name such as {min(self._pools)} stands for every call of that operator there."
+            )
         if differing := [name for name in ours if not _agree(ours[name].value, plain.get(name))]:
             notes.append(
                 f"{differing[0]} differs in FP32 between a plain call and one whose operators are "
@@ -158,6 +168,18 @@ class TorchModel:
                 plans[label] = Plan(self._format, keep)
         return {label: plan for label, plan in plans.items() if plan.keep}
 
+    def _find_pools(self, batch: Batch) -> frozenset[str]:
+        first, second = Census(), Census()
+        calls = [(self._feed(batch), census) for census in (first, second)]
+        with self._loan.lend(self._loan.reference):
+            install(self.caller.module, lambda: mode)
+            for feed, mode in calls:
+                try:
+                    self._call(feed, mode)
+                except RunError:  # a model that carries a state may refuse one batch twice
+                    return frozenset()
+        return pools_between(first, second)
+
     def _survey(self, batch: Batch, survey: Survey, wide: frozenset[str] = frozenset()) -> None:
         rules = Rules(torch_dtype(self._format), stored_wide=wide)
         try:
@@ -168,7 +190,7 @@ class TorchModel:
 
     def _run(self, batch: Batch, mode: Emulator) -> Outputs:
         feed, is_reference = self._feed(batch), mode.rules.dtype == torch.float32
-        mode.is_inference = True
+        mode.is_inference, mode.pools = True, mode.pools | self._pools
         if not is_reference and self._most_calls:
             # A loop that runs until it converges may never do so in a narrow format.
             mode.most_calls = 20 * self._most_calls + 1000

@@ -2,6 +2,7 @@
 
 INPUT = "input"
 EVERY_LAYER = "*"
+_POOL = "all"
 _CONSTANT = "/constant"
 
 
@@ -16,6 +17,15 @@ def module_of(layer: str) -> str:
 def series_of(layer: str) -> str:
     """What the layers of one operator in one module have in common."""
     return layer.rpartition("#")[0]
+
+
+def pool_of(path: str, op: str) -> str:
+    """The one layer of all an operator's calls in a module, where their order is not fixed."""
+    return layer_name(path, op, _POOL)
+
+
+def is_pool(layer: str) -> bool:
+    return layer.endswith(f"#{_POOL}")
 
 
 def whole_module(path: str) -> str:

@@ -1,13 +1,13 @@
 """A plan, spelled out for one model: what each layer and each weight does."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from precaudit.models.plan import Plan, Replacement, Wire
-from precaudit.models.pytorch.names import limit_of, series_of
+from precaudit.models.pytorch.names import is_pool, limit_of, series_of
 from precaudit.numerics.formats import FP32
 from precaudit.numerics.rounding import torch_dtype
 from precaudit.numerics.scheme import Scheme
@@ -29,9 +29,10 @@ class Rules:
     narrow_sums: bool = False
     scheme: Scheme | None = None
     quantised: Mapping[str, tuple[float | None, float | None]] = field(default_factory=dict)
+    pools: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, plan: Plan, wiring: Iterable[Wire]) -> "Rules":
+    def of(cls, plan: Plan, wiring: Sequence[Wire]) -> "Rules":
         """A plan that keeps nothing casts nothing either: it is exactly `model.half()`."""
         keep = frozenset() if plan.format == FP32 else plan.keep
         wires = list(wiring) if keep else []
@@ -46,6 +47,7 @@ class Rules:
             plan.narrow_sums,
             plan.scheme,
             plan.quantised,
+            frozenset(w.layer for w in wiring if is_pool(w.layer)),
         )
 
     def keeps(self, layer: str) -> bool:

@@ -1,0 +1,47 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch import nn
+
+import precaudit
+from tests.models.pytorch import zoo
+
+
+def table(x):
+    return (torch.arange(16, dtype=x.dtype) * 777.7).sin()
+
+
+@pytest.mark.parametrize(
+    ("make", "store"),
+    [(SimpleNamespace, vars), (lambda: {"tables": {}}, lambda cache: cache["tables"])],
+    ids=["helper object", "nested dict"],
+)
+def test_each_run_fills_its_own_cache(make, store):
+    def forward(self, x):
+        if not (tables := store(self.cache)):
+            tables["sine"] = table(x)
+        return x + tables["sine"].to(x.dtype)
+
+    model, data = zoo.module(forward, cache=make()), zoo.batches()
+    result = precaudit.scan(model, data)
+    assert not store(model.cache)
+    real = zoo.real_error(model, data, torch.float16)
+    assert result.all_narrow.error == pytest.approx(real, rel=0.01)
+
+
+def test_a_plan_holds_once_a_cache_is_filled(tmp_path):
+    def forward(self, x):
+        if self.offset is None:
+            self.offset = self.weight * 0.5 * 0.5
+        y = self.first(x + self.offset) * 400
+        return self.last(y * torch.rsqrt((y * y).mean(-1, keepdim=True)) * 2)
+
+    def build():
+        first, last = nn.Linear(16, 16), nn.Linear(16, 16)
+        return zoo.module(forward, first=first, last=last, weight=torch.rand(16), offset=None)
+
+    model = zoo.made(build)
+    precaudit.scan(model, zoo.batches(), output=tmp_path / "plan.json")
+    mixed = precaudit.apply(model, tmp_path / "plan.json")
+    assert zoo.error(mixed, model, zoo.batches()) < 0.01
