@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from functools import partial
 from types import CellType, FunctionType
 from typing import Any
 
@@ -11,11 +10,11 @@ from torch import Tensor, nn
 
 from precaudit.errors import InputError
 from precaudit.models.plan import Plan
-from precaudit.models.pytorch.imposer import Imposer
 from precaudit.models.pytorch.loan import float_weights
 from precaudit.models.pytorch.names import is_constant, module_of
 from precaudit.models.pytorch.rules import Rules
 from precaudit.models.pytorch.scopes import Scope, install
+from precaudit.models.pytorch.sentry import sentries
 
 
 def convert(model: nn.Module, plan: Plan) -> nn.Module:
@@ -54,7 +53,7 @@ def convert(model: nn.Module, plan: Plan) -> nn.Module:
         state = vars(module)
         state |= {k: _rebound(v, memo) for k, v in state.items() if isinstance(v, FunctionType)}
         module.training = False
-    install(converted, partial(Imposer, rules))
+    install(converted, sentries(plan, rules))
     return converted
 
 

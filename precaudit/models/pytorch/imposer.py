@@ -54,12 +54,14 @@ class Imposer(TorchFunctionMode):
         # The operators of an exported program need not line up with those of its source.
         label = f"aten.{op}" if isinstance(func, torch._ops.OpOverload) else op
         index = counts.get(label, 0)
-        pool = pool_of(path, label)
-        layer = pool if pool in self.pools else layer_name(path, label, index)
-        result = self.perform(layer, op, func, args, kwargs)
+        result = self.perform(self.name(path, label, index), op, func, args, kwargs)
         if floats_in((args, kwargs, result)):
             counts[label] = index + 1
         return result
+
+    def name(self, path: str, op: str, index: int) -> str:
+        pool = pool_of(path, op)
+        return pool if pool in self.pools else layer_name(path, op, index)
 
     def enter(self, path: str) -> None:
         """The model is entered twice if it has hooks, whose layers are counted with its own."""
@@ -68,6 +70,9 @@ class Imposer(TorchFunctionMode):
 
     def notice(self, module: nn.Module, args: Args, kwargs: Keywords) -> None:
         """Learn what the module that was just entered is called with."""
+
+    def review(self) -> None:
+        """Look back on the call of the module that is about to return."""
 
     def admit(self, name: str, value: Any) -> Any:
         """Return one of the model's inputs in the type that the plan gives it."""

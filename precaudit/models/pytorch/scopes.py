@@ -64,7 +64,9 @@ class Scope:
                 result = self.own(*args, **kwargs)
             else:
                 result = getattr(type(self.module), self.method)(self.module, *args, **kwargs)
-            return after(self.module, kwargs, result)
+            result = after(self.module, kwargs, result)
+            imposer.review()
+            return result
         finally:
             imposer.frames.pop()
 

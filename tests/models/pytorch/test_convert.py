@@ -128,6 +128,14 @@ def test_a_plan_for_another_model_is_refused(other, mismatch):
         precaudit.apply(other, scanned("normed")[1])
 
 
+def test_code_that_no_longer_runs_a_kept_layer_gets_a_warning(tmp_path):
+    before = zoo.module(lambda self, x: (x * 400).pow(2).sqrt())
+    after = zoo.module(lambda self, x: (x * 400).square().sqrt())
+    precaudit.scan(before, zoo.batches(), output=tmp_path / "plan.json")
+    with pytest.warns(UserWarning, match="keeps 'pow#0', .* does not know 'square#0'"):
+        precaudit.apply(after, tmp_path / "plan.json")(zoo.batches()[0])
+
+
 def test_a_plan_is_not_applied_twice():
     model, result = scanned("normed")
     with pytest.raises(InputError, match="applied already"):
