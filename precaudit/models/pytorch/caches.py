@@ -1,8 +1,10 @@
-"""Undo what a run caches deep in a module's attributes, as in a helper object.
+"""Undo what a run stores in a module's lists, dicts and helper objects.
 
-A table that the FP32 run left there would spare the narrow run its own, and hide its error.
+A table that the FP32 run left there would spare the narrow run its own, and hide its error. It is
+undone in place, because a hook's closure may hold the same dict.
 """
 
+from collections import OrderedDict
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -12,44 +14,47 @@ _Holder: TypeAlias = list[Any] | dict[Any, Any]
 
 _DEEPEST = 5
 _LONGEST = 1000  # such as a vocabulary, which is not worth a search in every run
+_TORCHS_OWN = frozenset(vars(nn.Module()))
 
 
 class Cache:
     """An attribute that may be one, and what it held when this was made."""
 
     def __init__(self, value: Any) -> None:
-        self._value = value
+        self.value = value
         self._tensors, holders = _contents(value)
-        self.saved: list[tuple[_Holder, Any]] = [
-            (holder, list(holder) if isinstance(holder, list) else dict(holder))
-            for holder in holders
+        self._saved: list[tuple[_Holder, Any]] = [
+            (x, list(x) if isinstance(x, list) else dict(x)) for x in holders
         ]
 
     def restore(self) -> None:
-        """An attribute whose tensors are unchanged is left alone: it may be a logger or a queue."""
-        if _contents(self._value)[0].keys() == self._tensors.keys():
-            return
-        for holder, saved in self.saved:
+        """An object whose tensors are unchanged is left alone: it may be a logger or a queue."""
+        saved = self._saved
+        if _contents(self.value)[0].keys() == self._tensors.keys():
+            saved = saved[:1] if type(self.value) in (list, dict, OrderedDict) else []
+        for holder, items in saved:
             holder.clear()
             if isinstance(holder, list):
-                holder.extend(saved)
+                holder.extend(items)
             else:
-                holder.update(saved)
+                holder.update(items)
 
 
-def caches_of(model: nn.Module) -> list[Cache]:
-    """Leaves out a module's flat lists and dicts, of which a loan gives each run a copy."""
-    caches = {id(value): Cache(value) for value in _attributes(model)}
-    return [cache for key, cache in caches.items() if any(id(x) != key for x, _ in cache.saved)]
+def caches_of(model: nn.Module) -> dict[int, Cache]:
+    """By the id of the attribute."""
+    values = {
+        id(value): value
+        for module in model.modules()
+        for name, value in vars(module).items()
+        if name not in _TORCHS_OWN
+    }
+    return {key: Cache(value) for key, value in values.items() if _contents(value)[1]}
 
 
 def state_of(model: nn.Module) -> list[Any]:
     """Return each attribute, and each tensor in one."""
-    return [x for value in _attributes(model) for x in (value, *_contents(value)[0].values())]
-
-
-def _attributes(model: nn.Module) -> list[Any]:
-    return [value for module in model.modules() for value in vars(module).values()]
+    values = (value for module in model.modules() for value in vars(module).values())
+    return [x for value in values for x in (value, *_contents(value)[0].values())]
 
 
 def _contents(value: Any) -> tuple[dict[int, Tensor], list[_Holder]]:

@@ -1,6 +1,7 @@
 """Make the model that a plan describes."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Mapping
 from types import CellType, FunctionType
 from typing import Any
@@ -50,8 +51,8 @@ def convert(model: nn.Module, plan: Plan) -> nn.Module:
             f"{type(model).__name__} cannot be copied: {error}. Make copy.deepcopy work on it."
         ) from error
     for module in converted.modules():
-        state = vars(module)
-        state |= {k: _rebound(v, memo) for k, v in state.items() if isinstance(v, FunctionType)}
+        for holder in (vars(module), *vars(module).values()):  # hooks are in dicts
+            _rebind(holder, memo)
         module.training = False
     install(converted, sentries(plan, rules))
     return converted
@@ -88,6 +89,13 @@ def _check_fit(model: nn.Module, weights: Mapping[str, Tensor], plan: Plan) -> N
         raise InputError(f"The plan is for an exported program, and {name} is not one. {mend}")
 
 
+def _rebind(holder: Any, copies: Mapping[int, Any]) -> None:
+    if type(holder) in (dict, OrderedDict, list):
+        for key, value in list(enumerate(holder) if type(holder) is list else holder.items()):
+            if isinstance(value, FunctionType):
+                holder[key] = _rebound(value, copies)
+
+
 def _rebound(function: FunctionType, copies: Mapping[int, Any]) -> FunctionType:
     """deepcopy shares functions, so a closure over `self` would call the original's modules."""
 
@@ -96,7 +104,7 @@ def _rebound(function: FunctionType, copies: Mapping[int, Any]) -> FunctionType:
             held = cell.cell_contents
         except ValueError:
             return cell
-        is_part = isinstance(held, nn.Module | Tensor) and id(held) in copies
+        is_part = isinstance(held, nn.Module | Tensor | dict | list) and id(held) in copies
         return CellType(copies[id(held)]) if is_part else cell
 
     cells = tuple(map(moved, function.__closure__ or ()))

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from precaudit.models.pytorch.caches import caches_of
+from precaudit.models.pytorch.caches import Cache, caches_of
 from precaudit.numerics.devices import CPU
 from precaudit.user_code import own_random_state
 
@@ -57,14 +57,17 @@ class Loan:
         swaps = [*((self.weights[name], values[name]) for name in self.weights), *self._others]
         data = [(tensor, tensor.data) for tensor, _ in swaps]
         states = [(module, vars(module)) for module, _ in self._states]
+        caches = [Cache(cache.value) for cache in self._caches.values()]
         # Some models rescale their own weights, so the first run shows on copies which those are.
         on_trial, self._is_known = not self._is_known, True
         try:
             for tensor, value in swaps:
                 tensor.data = _copy(value) if on_trial or id(tensor) in self._written else value
+            for cache in self._caches.values():
+                cache.restore()
             for module, state in self._states:
                 # An overridden `train` may rewrite weights, as LoRA's merge does.
-                fresh = {name: _fresh(value, self._device) for name, value in state.items()}
+                fresh = {name: self._fresh(value) for name, value in state.items()}
                 _set_state(module, fresh | {"training": False})
             with (
                 own_random_state(),
@@ -81,10 +84,16 @@ class Loan:
                 self._written |= {id(x) for x, value in swaps if not _is_same(x.data, value)}
             for module, state in states:
                 _set_state(module, state)
-            for cache in self._caches:
+            for cache in caches:
                 cache.restore()
             for tensor, value in data:
                 tensor.data = value
+
+    def _fresh(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in (dict, OrderedDict, list, set) and id(value) not in self._caches:
+            return value.copy()
+        return value.detach().to(self._device, copy=True) if kind is Tensor else value
 
 
 def random_state(device: torch.device) -> Tensor:
@@ -119,13 +128,6 @@ def _is_same(tensor: Tensor, other: Tensor) -> bool:
 
 def _set_state(module: nn.Module, state: dict[str, Any]) -> None:
     object.__setattr__(module, "__dict__", state)
-
-
-def _fresh(value: Any, device: torch.device) -> Any:
-    kind = type(value)
-    if kind is dict or kind is OrderedDict or kind is list or kind is set:
-        return value.copy()
-    return value.detach().to(device, copy=True) if kind is Tensor else value
 
 
 def _uncompiled() -> AbstractContextManager[Any]:

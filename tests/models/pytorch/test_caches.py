@@ -45,3 +45,21 @@ def test_a_plan_holds_once_a_cache_is_filled(tmp_path):
     precaudit.scan(model, zoo.batches(), output=tmp_path / "plan.json")
     mixed = precaudit.apply(model, tmp_path / "plan.json")
     assert zoo.error(mixed, model, zoo.batches()) < 0.01
+
+
+@pytest.mark.parametrize("closes_over", ["the model", "its dict"])
+def test_features_that_a_hook_collects_reach_the_scan_and_the_copy(closes_over):
+    def forward(self, x):
+        self.first(x)
+        return zoo.unit(self.features["first"])
+
+    features = {}
+    model = zoo.made(lambda: zoo.module(forward, first=nn.Linear(16, 16), features=features))
+    hooks = {
+        "the model": lambda module, args, y: model.features.update(first=y),
+        "its dict": lambda module, args, y: features.update(first=y),
+    }
+    model.first.register_forward_hook(hooks[closes_over])
+    mixed = precaudit.apply(model, precaudit.scan(model, zoo.batches()))
+    assert not features
+    assert zoo.error(mixed, model, zoo.batches()) < 0.01
