@@ -7,7 +7,7 @@ from precaudit.audit.bench import Bench
 from precaudit.audit.cost import price
 from precaudit.audit.gates.judge import Judge
 from precaudit.audit.gates.steering import steer
-from precaudit.audit.hazards.hazard import Hazard, kept_by
+from precaudit.audit.hazards.hazard import Hazard
 from precaudit.audit.hazards.table import find_hazards, findings_of
 from precaudit.audit.layers import layer_results
 from precaudit.audit.overrides import Overrides, resolve
@@ -87,7 +87,7 @@ def _bases(
     if bench.options.format == FP32:
         yield Plan(FP32, overrides.keep)
         return
-    least = plan_keeping(bench, hazards, (kept_by(hazards) | overrides.keep) - overrides.narrow)
+    least = plan_keeping(bench, hazards, overrides.required(hazards))
     glance = len(batches) > 1 and bench.load(bench.probe(least, batches[:1])) <= _BASE_SHARE / 4
     if glance or bench.load(bench.probe(least, batches)) <= _BASE_SHARE:
         yield least

@@ -1,10 +1,13 @@
-"""Undo what a run stores in a module's lists, dicts and helper objects.
+"""Undo what a run stores in a module's lists, dicts and helper objects, or beside its code.
 
 A table that the FP32 run left there would spare the narrow run its own, and hide its error. It is
 undone in place, because a hook's closure may hold the same dict.
 """
 
-from collections import OrderedDict
+import inspect
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -14,6 +17,7 @@ _Holder: TypeAlias = list[Any] | dict[Any, Any]
 
 _DEEPEST = 5
 _LONGEST = 1000  # such as a vocabulary, which is not worth a search in every run
+_NOT_THE_USERS = ("builtins", "torch")
 _TORCHS_OWN = frozenset(vars(nn.Module()))
 
 
@@ -38,6 +42,41 @@ class Cache:
                 holder.extend(items)
             else:
                 holder.update(items)
+
+
+class SharedCaches:
+    """The class attributes and globals of a model's code that were None or empty at first."""
+
+    def __init__(self, model: nn.Module) -> None:
+        kinds = {kind for module in model.modules() for kind in type(module).__mro__}
+        kinds = {kind for kind in kinds if kind.__module__.split(".")[0] not in _NOT_THE_USERS}
+        self._places = [
+            (owner, name, value)
+            for owner in {*kinds, *filter(None, map(inspect.getmodule, kinds))}
+            for name, value in vars(owner).items()
+            if value is None
+            or (type(value) in (list, dict, OrderedDict, defaultdict) and not value)
+        ]
+
+    def filled(self) -> list[tuple[Any, str, Any]]:
+        """Return the owner, the name and the first value of each that holds a tensor by now."""
+        return [
+            x
+            for x in self._places
+            if (now := vars(x[0]).get(x[1])) is not None and _contents(now)[0]
+        ]
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        before = {(owner, name) for owner, name, _ in self.filled()}
+        try:
+            yield
+        finally:
+            for owner, name, first in self.filled():
+                if (owner, name) not in before:
+                    if first is not None:
+                        first.clear()
+                    setattr(owner, name, first)
 
 
 def caches_of(model: nn.Module) -> dict[int, Cache]:

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from precaudit.models.pytorch.caches import Cache, caches_of
+from precaudit.models.pytorch.caches import Cache, SharedCaches, caches_of, state_of
 from precaudit.numerics.devices import CPU
 from precaudit.user_code import own_random_state
 
@@ -36,7 +36,7 @@ class Loan:
         }
         """The weights in FP32."""
         self._states = [(module, vars(module)) for module in model.modules()]
-        self._caches = caches_of(model)
+        self._model, self._caches, self._shared = model, caches_of(model), SharedCaches(model)
         self._others = [
             (tensor, tensor.data.to(device))
             for tensor in (*model.parameters(), *model.buffers())
@@ -70,6 +70,7 @@ class Loan:
                 fresh = {name: self._fresh(value) for name, value in state.items()}
                 _set_state(module, fresh | {"training": False})
             with (
+                self._shared.undone(),
                 own_random_state(),
                 torch.autocast("cpu", enabled=False),
                 _uncompiled(),
@@ -88,6 +89,10 @@ class Loan:
                 cache.restore()
             for tensor, value in data:
                 tensor.data = value
+
+    def state(self) -> list[Any]:
+        """Return objects that stay the very same ones unless the module stores something."""
+        return [*state_of(self._model), *(owner for owner, *_ in self._shared.filled())]
 
     def _fresh(self, value: Any) -> Any:
         kind = type(value)

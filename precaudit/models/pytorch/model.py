@@ -15,7 +15,6 @@ from precaudit.models.graph import Graph
 from precaudit.models.model import Output, Outputs, Pin, Replay, Weight
 from precaudit.models.observer import Observer
 from precaudit.models.plan import Plan, Wire
-from precaudit.models.pytorch.caches import state_of
 from precaudit.models.pytorch.calling import Caller
 from precaudit.models.pytorch.census import Census, pools_between
 from precaudit.models.pytorch.emulator import Emulator
@@ -85,10 +84,10 @@ class TorchModel:
             ours = self.run(batch)  # which bounds the loops of the narrow run that the next makes
             feed = self._feed(batch)
             with self._loan.lend(self._loan.reference):
-                before, state = random_state(self.device), state_of(self.caller.module)
+                before, state = random_state(self.device), self._loan.state()
                 plain = dict(outputs_in(self._call(feed, None)))
                 is_random = not torch.equal(before, random_state(self.device))
-                remembers = [*map(id, state)] != [*map(id, state_of(self.caller.module))]
+                remembers = [*map(id, state)] != [*map(id, self._loan.state())]
             self._pools = self._find_pools(batch) if remembers else frozenset()
             self.run(batch, observer=Observer())
         except RunError as error:

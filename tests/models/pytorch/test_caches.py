@@ -1,4 +1,5 @@
 from types import SimpleNamespace
+from typing import ClassVar
 
 import pytest
 import torch
@@ -27,6 +28,42 @@ def test_each_run_fills_its_own_cache(make, store):
     result = precaudit.scan(model, data)
     assert not store(model.cache)
     real = zoo.real_error(model, data, torch.float16)
+    assert result.all_narrow.error == pytest.approx(real, rel=0.01)
+
+
+TABLES, TABLE = {}, None
+
+
+class InAClass(nn.Linear):
+    tables: ClassVar = {}
+
+    def sine(self, x):
+        return self.tables.setdefault("sine", table(x))
+
+    def forward(self, x):
+        return x + self.sine(x).to(x.dtype)
+
+
+class InAGlobalDict(InAClass):
+    def sine(self, x):
+        return TABLES.setdefault("sine", table(x))
+
+
+class InAGlobal(InAClass):
+    def sine(self, x):
+        global TABLE
+        TABLE = table(x) if TABLE is None else TABLE
+        return TABLE
+
+
+@pytest.mark.parametrize("kind", [InAClass, InAGlobalDict, InAGlobal])
+def test_each_run_fills_a_cache_that_lies_outside_the_module(kind):
+    data = zoo.batches()
+    result = precaudit.scan(kind(16, 16), data)
+
+    assert (InAClass.tables, TABLES, TABLE) == ({}, {}, None)
+    uncached = zoo.module(lambda self, x: x + table(x))
+    real = zoo.real_error(uncached, data, torch.float16)
     assert result.all_narrow.error == pytest.approx(real, rel=0.01)
 
 
