@@ -1,13 +1,16 @@
 """Undo what a run stores in a module's lists, dicts and helper objects, or beside its code.
 
 A table that the FP32 run left there would spare the narrow run its own, and hide its error. It is
-undone in place, because a hook's closure may hold the same dict.
+undone in place, because a hook's closure may hold the same dict. Lists and dicts are read and
+written through their base class, since a subclass may import, count or refuse on access.
 """
 
 import inspect
+import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -16,102 +19,120 @@ from torch import Tensor, nn
 _Holder: TypeAlias = list[Any] | dict[Any, Any]
 
 _DEEPEST = 5
-_LONGEST = 1000  # such as a vocabulary, which is not worth a search in every run
+_WIDEST = 1000  # a vocabulary or a data set is not worth a search in every run
+_MOST_SLOTS = 8
+_PLAIN = (list, dict, OrderedDict, defaultdict)
 _NOT_THE_USERS = ("builtins", "torch")
 _TORCHS_OWN = frozenset(vars(nn.Module()))
 
 
-class Cache:
-    """An attribute that may be one, and what it held when this was made."""
+class Snapshot:
+    """The tensors in a value by their ids, and the items of each list and dict in it."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self._tensors, holders = _contents(value)
-        self._saved: list[tuple[_Holder, Any]] = [
-            (x, list(x) if isinstance(x, list) else dict(x)) for x in holders
-        ]
+        self.tensors: dict[int, Tensor] = {}
+        self.holders: list[tuple[_Holder, list[Any]]] = []
+        level, seen = [value], set()
+        for _ in range(_DEEPEST):
+            deeper: list[Any] = []
+            for item in level:
+                if id(item) not in seen:
+                    seen.add(id(item))
+                    deeper += self._visit(item)
+            level = deeper[: 4 * _WIDEST]
 
     def restore(self) -> None:
         """An object whose tensors are unchanged is left alone: it may be a logger or a queue."""
-        saved = self._saved
-        if _contents(self.value)[0].keys() == self._tensors.keys():
-            saved = saved[:1] if type(self.value) in (list, dict, OrderedDict) else []
-        for holder, items in saved:
-            holder.clear()
-            if isinstance(holder, list):
-                holder.extend(items)
-            else:
-                holder.update(items)
+        changed = [(x, items) for x, items in self.holders if not are_same(items, _items(x))]
+        if changed and Snapshot(self.value).tensors.keys() == self.tensors.keys():
+            changed = [(x, items) for x, items in changed if x is self.value and type(x) in _PLAIN]
+        for holder, items in changed:
+            _refill(holder, items)
+
+    def _visit(self, item: Any) -> list[Any]:
+        kind = type(item)
+        if issubclass(kind, Tensor):
+            self.tensors[id(item)] = item
+        if issubclass(kind, tuple):
+            return [*item[:_WIDEST]]
+        if issubclass(kind, Tensor | nn.Module | ModuleType | type):
+            return []
+        parts = item, object.__getattribute__(item, "__dict__") if kind.__dictoffset__ else None
+        found = [
+            (x, _items(x))
+            for x in parts
+            if issubclass(type(x), list | dict) and _base(x).__len__(x) <= _WIDEST
+        ]
+        self.holders += found
+        return [inner for _, items in found for inner in items]
 
 
 class SharedCaches:
-    """The class attributes and globals of a model's code that were None or empty at first."""
+    """The class attributes and globals of a model's code that had room for a tensor at first."""
 
     def __init__(self, model: nn.Module) -> None:
         kinds = {kind for module in model.modules() for kind in type(module).__mro__}
         kinds = {kind for kind in kinds if kind.__module__.split(".")[0] not in _NOT_THE_USERS}
         self._places = [
-            (owner, name, value)
+            (owner, name)
             for owner in {*kinds, *filter(None, map(inspect.getmodule, kinds))}
             for name, value in vars(owner).items()
-            if value is None
-            or (type(value) in (list, dict, OrderedDict, defaultdict) and not value)
+            if _is_vacant(value)
         ]
 
-    def filled(self) -> list[tuple[Any, str, Any]]:
-        """Return the owner, the name and the first value of each that holds a tensor by now."""
-        return [
-            x
-            for x in self._places
-            if (now := vars(x[0]).get(x[1])) is not None and _contents(now)[0]
-        ]
+    def snapshots(self) -> list[Snapshot]:
+        return [Snapshot(vars(owner).get(name)) for owner, name in self._places]
 
     @contextmanager
     def undone(self) -> Iterator[None]:
-        before = {(owner, name) for owner, name, _ in self.filled()}
+        """Only a place whose tensors change is restored, so a log or a count goes on."""
+        before = self.snapshots()
         try:
             yield
         finally:
-            for owner, name, first in self.filled():
-                if (owner, name) not in before:
-                    if first is not None:
-                        first.clear()
-                    setattr(owner, name, first)
+            for place, old, new in zip(self._places, before, self.snapshots(), strict=True):
+                if old.tensors.keys() != new.tensors.keys():
+                    old.restore()
+                    setattr(*place, old.value)
 
 
-def caches_of(model: nn.Module) -> dict[int, Cache]:
-    """By the id of the attribute."""
+def attributes_of(model: nn.Module) -> dict[int, Snapshot]:
+    """Return a snapshot of each attribute that torch does not manage, by the attribute's id."""
     values = {
         id(value): value
         for module in model.modules()
         for name, value in vars(module).items()
         if name not in _TORCHS_OWN
     }
-    return {key: Cache(value) for key, value in values.items() if _contents(value)[1]}
+    return {key: Snapshot(value) for key, value in values.items()}
 
 
-def state_of(model: nn.Module) -> list[Any]:
-    """Return each attribute, and each tensor in one."""
-    values = (value for module in model.modules() for value in vars(module).values())
-    return [x for value in values for x in (value, *_contents(value)[0].values())]
+def are_same(these: list[Any], those: list[Any]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
-def _contents(value: Any) -> tuple[dict[int, Tensor], list[_Holder]]:
-    """Return the tensors in `value` by their ids, and the lists and dicts that could take more."""
-    tensors: dict[int, Tensor] = {}
-    holders: dict[int, _Holder] = {}
-    level = [value]
-    for _ in range(_DEEPEST):
-        deeper: list[Any] = []
-        for item in level:
-            if isinstance(item, Tensor):
-                tensors[id(item)] = item
-            elif isinstance(item, tuple):
-                deeper += item[:_LONGEST]
-            elif not isinstance(item, nn.Module | ModuleType | type):
-                holder = item if isinstance(item, list | dict) else getattr(item, "__dict__", None)
-                if isinstance(holder, list | dict) and len(holder) <= _LONGEST:
-                    holders[id(holder)] = holder
-                    deeper += holder if isinstance(holder, list) else holder.values()
-        level = list({id(item): item for item in deeper}.values())
-    return tensors, list(holders.values())
+def _is_vacant(value: Any) -> bool:
+    is_small = type(value) in _PLAIN and len(value) <= _MOST_SLOTS
+    return value is None or (is_small and not Snapshot(value).tensors)
+
+
+def _base(holder: _Holder) -> Any:
+    return next(base for base in (list, OrderedDict, dict) if isinstance(holder, base))
+
+
+def _items(holder: _Holder) -> list[Any]:
+    """A dict's keys and values alternate."""
+    if isinstance(holder, list):
+        return list.copy(holder)
+    return [*chain.from_iterable(list(_base(holder).items(holder)))]
+
+
+def _refill(holder: _Holder, items: list[Any]) -> None:
+    base = _base(holder)
+    base.clear(holder)
+    if base is list:
+        base.extend(holder, items)
+    else:
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            base.__setitem__(holder, key, value)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from precaudit.models.pytorch.caches import Cache, SharedCaches, caches_of, state_of
+from precaudit.models.pytorch.caches import SharedCaches, Snapshot, attributes_of
 from precaudit.numerics.devices import CPU
 from precaudit.user_code import own_random_state
 
@@ -36,7 +36,8 @@ class Loan:
         }
         """The weights in FP32."""
         self._states = [(module, vars(module)) for module in model.modules()]
-        self._model, self._caches, self._shared = model, caches_of(model), SharedCaches(model)
+        self._model, self._shared = model, SharedCaches(model)
+        self._caches = {key: x for key, x in attributes_of(model).items() if x.holders}
         self._others = [
             (tensor, tensor.data.to(device))
             for tensor in (*model.parameters(), *model.buffers())
@@ -57,7 +58,7 @@ class Loan:
         swaps = [*((self.weights[name], values[name]) for name in self.weights), *self._others]
         data = [(tensor, tensor.data) for tensor, _ in swaps]
         states = [(module, vars(module)) for module, _ in self._states]
-        caches = [Cache(cache.value) for cache in self._caches.values()]
+        caches = [Snapshot(cache.value) for cache in self._caches.values()]
         # Some models rescale their own weights, so the first run shows on copies which those are.
         on_trial, self._is_known = not self._is_known, True
         try:
@@ -92,7 +93,9 @@ class Loan:
 
     def state(self) -> list[Any]:
         """Return objects that stay the very same ones unless the module stores something."""
-        return [*state_of(self._model), *(owner for owner, *_ in self._shared.filled())]
+        places = *attributes_of(self._model).values(), *self._shared.snapshots()
+        buffers = self._model.buffers()
+        return [*buffers, *(x for place in places for x in (place.value, *place.tensors.values()))]
 
     def _fresh(self, value: Any) -> Any:
         kind = type(value)

@@ -15,6 +15,7 @@ from precaudit.models.graph import Graph
 from precaudit.models.model import Output, Outputs, Pin, Replay, Weight
 from precaudit.models.observer import Observer
 from precaudit.models.plan import Plan, Wire
+from precaudit.models.pytorch.caches import are_same
 from precaudit.models.pytorch.calling import Caller
 from precaudit.models.pytorch.census import Census, pools_between
 from precaudit.models.pytorch.emulator import Emulator
@@ -87,7 +88,7 @@ class TorchModel:
                 before, state = random_state(self.device), self._loan.state()
                 plain = dict(outputs_in(self._call(feed, None)))
                 is_random = not torch.equal(before, random_state(self.device))
-                remembers = [*map(id, state)] != [*map(id, self._loan.state())]
+                remembers = not are_same(state, self._loan.state())
             self._pools = self._find_pools(batch) if remembers else frozenset()
             self.run(batch, observer=Observer())
         except RunError as error:

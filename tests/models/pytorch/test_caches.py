@@ -1,3 +1,4 @@
+from collections import Counter, OrderedDict
 from types import SimpleNamespace
 from typing import ClassVar
 
@@ -6,6 +7,7 @@ import torch
 from torch import nn
 
 import precaudit
+from precaudit.models.pytorch.loan import Loan
 from tests.models.pytorch import zoo
 
 
@@ -31,7 +33,7 @@ def test_each_run_fills_its_own_cache(make, store):
     assert result.all_narrow.error == pytest.approx(real, rel=0.01)
 
 
-TABLES, TABLE = {}, None
+TABLES, TABLE, SLOTS = {}, None, {"sine": None}
 
 
 class InAClass(nn.Linear):
@@ -56,12 +58,18 @@ class InAGlobal(InAClass):
         return TABLE
 
 
-@pytest.mark.parametrize("kind", [InAClass, InAGlobalDict, InAGlobal])
+class InASlot(InAClass):
+    def sine(self, x):
+        SLOTS["sine"] = table(x) if SLOTS["sine"] is None else SLOTS["sine"]
+        return SLOTS["sine"]
+
+
+@pytest.mark.parametrize("kind", [InAClass, InAGlobalDict, InAGlobal, InASlot])
 def test_each_run_fills_a_cache_that_lies_outside_the_module(kind):
     data = zoo.batches()
     result = precaudit.scan(kind(16, 16), data)
 
-    assert (InAClass.tables, TABLES, TABLE) == ({}, {}, None)
+    assert (InAClass.tables, TABLES, TABLE, SLOTS) == ({}, {}, None, {"sine": None})
     uncached = zoo.module(lambda self, x: x + table(x))
     real = zoo.real_error(uncached, data, torch.float16)
     assert result.all_narrow.error == pytest.approx(real, rel=0.01)
@@ -100,3 +108,60 @@ def test_features_that_a_hook_collects_reach_the_scan_and_the_copy(closes_over):
     mixed = precaudit.apply(model, precaudit.scan(model, zoo.batches()))
     assert not features
     assert zoo.error(mixed, model, zoo.batches()) < 0.01
+
+
+class Frozen(OrderedDict):
+    """Like a transformers ModelOutput, it refuses `update`."""
+
+    def update(self, *args):
+        raise TypeError("frozen")
+
+
+class Lazy(dict):
+    def __iter__(self):
+        raise ImportError("it would import every model")
+
+    keys = values = items = __iter__
+
+
+class Dotted(dict):
+    """Like an EasyDict, it has each item as an attribute too."""
+
+    def __setattr__(self, name, value):
+        vars(self)[name] = self[name] = value
+
+
+def test_dict_subclasses_beside_a_cache_come_back_as_they_were():
+    def forward(self, x):
+        helper = self.helper
+        if not hasattr(helper.tables, "sine"):
+            helper.tables.sine = table(x)
+        helper.calls["forward"] += 1
+        return x + helper.tables.sine.to(x.dtype)
+
+    parts = {"last": Frozen(a=1), "registry": Lazy(a=2), "calls": Counter(forward=3)}
+    helper, data = SimpleNamespace(tables=Dotted(), **parts), zoo.batches()
+    result = precaudit.scan(zoo.module(forward, helper=helper), data)
+
+    assert (helper.last, helper.registry["a"], helper.calls) == ({"a": 1}, 2, {"forward": 3})
+    assert helper.tables == vars(helper.tables) == {}
+    uncached = zoo.module(lambda self, x: x + table(x))
+    real = zoo.real_error(uncached, data, torch.float16)
+    assert result.all_narrow.error == pytest.approx(real, rel=0.01)
+
+
+LOG = []
+
+
+class Logging(nn.Linear):
+    def forward(self, x):
+        LOG.append(x)
+        return super().forward(x)
+
+
+def test_what_other_code_puts_in_a_global_between_runs_stays():
+    loan = Loan(model := Logging(16, 16))
+    LOG.append("a metric's score")
+    with loan.lend(loan.reference):
+        model(torch.ones(16))
+    assert LOG == ["a metric's score"]
