@@ -58,7 +58,7 @@ class Snapshot:
             return [*item[:_WIDEST]]
         if issubclass(kind, Tensor | nn.Module | ModuleType | type):
             return []
-        parts = item, object.__getattribute__(item, "__dict__") if kind.__dictoffset__ else None
+        parts: Any = item, getattr(item, "__dict__", None) if kind.__dictoffset__ else None
         found = [
             (x, _items(x))
             for x in parts
@@ -131,8 +131,8 @@ def _items(holder: _Holder) -> list[Any]:
 def _refill(holder: _Holder, items: list[Any]) -> None:
     base = _base(holder)
     base.clear(holder)
-    if base is list:
-        base.extend(holder, items)
+    if isinstance(holder, list):
+        list.extend(holder, items)
     else:
         for key, value in zip(items[::2], items[1::2], strict=True):
             base.__setitem__(holder, key, value)

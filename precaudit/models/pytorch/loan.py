@@ -94,8 +94,8 @@ class Loan:
     def state(self) -> list[Any]:
         """Return objects that stay the very same ones unless the module stores something."""
         places = *attributes_of(self._model).values(), *self._shared.snapshots()
-        buffers = self._model.buffers()
-        return [*buffers, *(x for place in places for x in (place.value, *place.tensors.values()))]
+        own = *self._model.parameters(), *self._model.buffers()
+        return [*own, *(x for place in places for x in (place.value, *place.tensors.values()))]
 
     def _fresh(self, value: Any) -> Any:
         kind = type(value)
