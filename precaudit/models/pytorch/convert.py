@@ -35,6 +35,7 @@ def convert(model: nn.Module, plan: Plan) -> nn.Module:
     for name, weight in weights.items():
         dtype = torch.float32 if name in rules.stored_wide else rules.dtype
         value = replaced.get(name, weight.detach()).to(dtype, copy=True)
+        value = value.float() if name in rules.widened else value
         is_parameter = isinstance(weight, nn.Parameter)
         memo[id(weight)] = nn.Parameter(value, weight.requires_grad) if is_parameter else value
     for module in model.modules():

@@ -26,6 +26,7 @@ from precaudit.models.pytorch.outputs import comparable, outputs_in
 from precaudit.models.pytorch.replay import Products, Replayer
 from precaudit.models.pytorch.rules import Rules
 from precaudit.models.pytorch.scopes import install
+from precaudit.models.pytorch.spared import spared_weights
 from precaudit.models.pytorch.survey import Survey, Surveyor
 from precaudit.models.pytorch.watcher import Watcher
 from precaudit.numerics.devices import raise_device_fault
@@ -52,10 +53,13 @@ class TorchModel:
         self.name, self.files, self.folder, self.device = name, files, folder, caller.device
         self.inputs: Sequence[Input] = caller.inputs
         self.caller, self._format, self.notes = caller, format, notes
-        self._loan, self._ledger = Loan(caller.module, caller.device), Ledger()
+        self._loan = Loan(caller.module, caller.device)
         self._owners = {
             name: name.rpartition(".")[0] for name, _ in caller.module.named_parameters()
         }
+        self._spared = spared_weights(caller.module, torch_dtype(format))
+        self._all_narrow = Rules.of(Plan(format), self._spared)
+        self._ledger = Ledger(Survey(spared=self._all_narrow.stored_wide))
         self._rounded: dict[tuple[str, bool], Tensor] = {}
         self._most_calls = 0
         self._pools: frozenset[str] = frozenset()
@@ -77,7 +81,7 @@ class TorchModel:
 
     @property
     def wiring(self) -> tuple[Wire, ...]:
-        return self._ledger.wiring(self._owners)
+        return *self._ledger.wiring(self._owners), *self._spared
 
     def verify(self, batch: Batch) -> Sequence[str]:
         self._first = batch
@@ -181,7 +185,7 @@ class TorchModel:
         return pools_between(first, second)
 
     def _survey(self, batch: Batch, survey: Survey, wide: frozenset[str] = frozenset()) -> None:
-        rules = Rules(torch_dtype(self._format), stored_wide=wide)
+        rules = replace(self._all_narrow, stored_wide=self._all_narrow.stored_wide | wide)
         try:
             with torch.no_grad():
                 self._run(batch, Surveyor(rules, self._format, survey))
@@ -241,7 +245,7 @@ class TorchModel:
                 same = flushed is rounded or torch.equal(flushed, rounded)
                 self._rounded[key] = rounded if same else flushed
             values[name] = self._rounded[key]
-        return values
+        return values | {name: values[name].float() for name in rules.widened & values.keys()}
 
     def _describe_weights(self) -> dict[str, Weight]:
         needs = self._ledger.needs

@@ -2,6 +2,10 @@
 
 INPUT = "input"
 EVERY_LAYER = "*"
+SPARED = "weights#spared"
+"""The wire whose `needs` are the weights that the model's own `half()` does not touch."""
+WIDENED = "weights#widened"
+"""The wire of those that it rounds, and then makes FP32 again."""
 _POOL = "all"
 _CONSTANT = "/constant"
 

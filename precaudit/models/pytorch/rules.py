@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from precaudit.models.plan import Plan, Replacement, Wire
-from precaudit.models.pytorch.names import is_pool, limit_of, series_of
+from precaudit.models.pytorch.names import SPARED, WIDENED, is_pool, limit_of, series_of
 from precaudit.numerics.formats import FP32
 from precaudit.numerics.rounding import torch_dtype
 from precaudit.numerics.scheme import Scheme
@@ -30,6 +30,8 @@ class Rules:
     scheme: Scheme | None = None
     quantised: Mapping[str, tuple[float | None, float | None]] = field(default_factory=dict)
     pools: frozenset[str] = frozenset()
+    widened: frozenset[str] = frozenset()
+    """The weights that hold their narrow values in FP32."""
 
     @classmethod
     def of(cls, plan: Plan, wiring: Sequence[Wire]) -> "Rules":
@@ -40,7 +42,9 @@ class Rules:
             torch_dtype(plan.format),
             keep,
             frozenset(w.layer for w in wires if w.casts and w.layer not in keep),
-            frozenset(need for w in wires if w.layer in keep for need in w.needs),
+            frozenset(
+                need for w in wiring if w.layer in keep or w.layer == SPARED for need in w.needs
+            ),
             frozenset(w.layer for w in wires if limit_of(w.layer) in w.needs),
             frozenset(map(series_of, keep)),
             plan.replacements,
@@ -48,6 +52,7 @@ class Rules:
             plan.scheme,
             plan.quantised,
             frozenset(w.layer for w in wiring if is_pool(w.layer)),
+            frozenset(need for w in wiring if w.layer == WIDENED for need in w.needs),
         )
 
     def keeps(self, layer: str) -> bool:

@@ -21,7 +21,8 @@ class Survey:
     """What the layers did in `model.half()`. One that is called twice may be both narrow and wide.
 
     A `mismatched` layer refused a mix of narrow and FP32 operands, and an `unsupported` one has no
-    narrow kernel. `numbers` has the plain numbers that each layer was called with.
+    narrow kernel. `numbers` has the plain numbers that each layer was called with. The `spared`
+    weights were not rounded.
     """
 
     narrow: set[str] = field(default_factory=set)
@@ -29,6 +30,7 @@ class Survey:
     mismatched: set[str] = field(default_factory=set)
     unsupported: set[str] = field(default_factory=set)
     numbers: dict[str, set[float]] = field(default_factory=dict)
+    spared: frozenset[str] = frozenset()
 
     def __contains__(self, layer: str) -> bool:
         return layer in self.narrow or layer in self.wide

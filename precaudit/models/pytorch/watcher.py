@@ -218,7 +218,7 @@ class Watcher(Differentiable):
         """Even the author's FP32 layer gets its weights rounded, unless the plan keeps it."""
         survey = self._ledger.survey
         wide = layer in survey.wide and layer not in survey.narrow
-        return wide and memory.maker not in self._weights
+        return wide and (memory.maker not in self._weights or memory.maker in survey.spared)
 
     def _swap(
         self,
