@@ -1,9 +1,10 @@
 """Read weights as checkpoints are really saved, and put them into a module."""
 
 import argparse
+import json
 import pickle
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from precaudit.errors import InputError
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "module", "net", "weights")
 _COMPILED = "_orig_mod."
+_EXTRA_STATE = "_extra_state"
+_INDEX = ".index.json"
 
 
 class Form(Enum):
@@ -98,23 +101,53 @@ def _settings() -> list[Any]:
     return [kind for kind in (*kinds, older) if kind not in allowed]
 
 
+def checkpoint_files(path: Path) -> list[Path]:
+    """Return the file that `path` stands for and, if that is an index, its shards."""
+    if path.is_dir():
+        patterns = f"*.safetensors{_INDEX}", f"*{_INDEX}", "*.safetensors"
+        found = next(filter(None, (sorted(path.glob(pattern)) for pattern in patterns)), [])
+        if len(found) != 1:
+            raise InputError(f"{path} is a folder. Name the checkpoint in it, or its *{_INDEX}.")
+        [path] = found
+    if not path.name.endswith(_INDEX):
+        return [path]
+    try:
+        shards = {path.with_name(x) for x in json.loads(path.read_bytes())["weight_map"].values()}
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path.name} has no weight_map of the shards beside it. Save the checkpoint again."
+        ) from error
+    return [path, *sorted(shards)]
+
+
 def state_dicts(content: Any, *keys: str) -> Iterator[tuple[str, dict[str, Tensor]]]:
     """Yield each dict of tensors in a checkpoint with its key, the likeliest first."""
     if isinstance(content, nn.Module):
         yield ".".join(keys), dict(content.state_dict())
+    elif isinstance(content, list | tuple) and not keys:
+        for index, item in enumerate(content):
+            yield from state_dicts(item, str(index))
     elif isinstance(content, Mapping) and len(keys) < 3:
         for key in (key for key in _WRAPPERS if key in content):
             yield from state_dicts(content[key], *keys, key)
         if own := {str(k): v for k, v in content.items() if isinstance(v, Tensor)}:
-            yield ".".join(keys), own
+            extra = {k: v for k, v in content.items() if str(k).endswith(_EXTRA_STATE)}
+            yield ".".join(keys), own | extra
         for key in (key for key in content if key not in _WRAPPERS and "optim" not in str(key)):
             yield from state_dicts(content[key], *keys, str(key))
 
 
-def load_weights(module: nn.Module, path: Path, trust: bool) -> list[str]:
-    """Fill every weight of `module` from a file, or raise InputError. Returns notes."""
-    wanted = module.state_dict(keep_vars=True)
-    found = {key: _renamed(state, wanted) for key, state in state_dicts(read_file(path, trust))}
+def load_weights(module: nn.Module, files: Sequence[Path], trust: bool) -> list[str]:
+    """Fill every weight of `module` from `checkpoint_files`, or raise InputError. Returns notes."""
+    (path, *shards), wanted = files, module.state_dict(keep_vars=True)
+    content = _joined(shards, trust) if shards else read_file(path, trust)
+    found = {
+        ".".join(filter(None, (key, prefix.removesuffix(".")))) or "top level": renamed
+        for key, state in state_dicts(content)
+        for prefix, renamed in _renamings(state, wanted)
+    }
     if not found:
         raise InputError(f"{path.name} holds no state dict. Save model.state_dict() in it.")
     matches = {key: len(state.keys() & wanted.keys()) for key, state in found.items()}
@@ -141,11 +174,13 @@ def load_weights(module: nn.Module, path: Path, trust: bool) -> list[str]:
             state[name] = value
     module.float()  # or a model that is built narrow would round its reference
     on_meta = any(tensor.is_meta for tensor in tensors.values())
-    module.load_state_dict({k: state[k] for k in tensors if k in state}, False, assign=on_meta)
+    module.load_state_dict({k: state[k] for k in wanted if k in state}, False, assign=on_meta)
     notes = [
         f"Loaded '{chosen}' from {path.name}. To audit '{key}', which fits too, save it alone."
         for key in rivals
     ]
+    if not on_meta:  # which leaves the module in the checkpoint's types, for `load` to tell
+        notes += narrow_already(state[name] for name in tensors if name in state)
     if extra := sorted(state.keys() - wanted.keys()):
         notes.append(
             f"The model has no use for {len(extra)} tensor(s) of {path.name}, such as {extra[0]}."
@@ -153,8 +188,28 @@ def load_weights(module: nn.Module, path: Path, trust: bool) -> list[str]:
     return notes
 
 
-def _renamed(state: Mapping[str, Tensor], wanted: Collection[str]) -> dict[str, Tensor]:
-    """Take off the prefix that a wrapper added, such as DataParallel's `module.`."""
+def narrow_already(weights: Iterable[Tensor]) -> list[str]:
+    """Return a note if the reference cannot have its weights' full precision."""
+    types = sorted({str(w.dtype) for w in weights if w.is_floating_point() and w.itemsize < 4})
+    note = (
+        f"Weights are {' and '.join(types)} already. The reference runs them in FP32; "
+        "scan the FP32 original, if there is one, to count their rounding too."
+    )
+    return [note] if types else []
+
+
+def _joined(shards: Sequence[Path], trust: bool) -> dict[str, Tensor]:
+    states = (state for shard in shards for _, state in state_dicts(read_file(shard, trust)))
+    return {name: value for state in states for name, value in state.items()}
+
+
+def _renamings(
+    state: Mapping[str, Tensor], wanted: Collection[str]
+) -> Iterator[tuple[str, dict[str, Tensor]]]:
+    """Take off the prefix that a wrapper added, such as DataParallel's `module.`.
+
+    Several may fit, as in a Lightning module that holds a `model` and its `ema`.
+    """
     if not any(_COMPILED in name for name in wanted):
         state = {name.replace(_COMPILED, ""): value for name, value in state.items()}
     prefixes = dict.fromkeys(
@@ -165,6 +220,9 @@ def _renamed(state: Mapping[str, Tensor], wanted: Collection[str]) -> dict[str, 
         "",
         *(prefix for prefix in prefixes if prefix + first in state or prefix.count(".") < 2),
     ]
-    best = max(likely, key=lambda prefix: sum(prefix + name in state for name in wanted))
-    inside = {name.removeprefix(best): v for name, v in state.items() if name.startswith(best)}
-    return {name: value for name, value in state.items() if not name.startswith(best)} | inside
+    fits = {prefix: sum(prefix + name in state for name in wanted) for prefix in likely}
+    best = [prefix for prefix in fits if fits[prefix] == max(fits.values()) > 0] or [""]
+    others = {name: value for name, value in state.items() if not name.startswith(tuple(best))}
+    for prefix in sorted(best, key=lambda x: bool(x) and x.removesuffix(".") not in _WRAPPERS):
+        inside = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+        yield prefix if len(best) > 1 else "", others | inside

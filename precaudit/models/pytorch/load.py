@@ -14,7 +14,13 @@ from torch import nn
 from precaudit.errors import InputError
 from precaudit.models.pytorch import hub
 from precaudit.models.pytorch.calling import Caller
-from precaudit.models.pytorch.checkpoints import load_weights, read_file, state_dicts
+from precaudit.models.pytorch.checkpoints import (
+    checkpoint_files,
+    load_weights,
+    narrow_already,
+    read_file,
+    state_dicts,
+)
 from precaudit.models.pytorch.exported import ProgramCaller
 from precaudit.models.pytorch.huggingface import TransformersCaller, is_transformer
 from precaudit.models.pytorch.loan import float_weights
@@ -40,7 +46,7 @@ def load(
         if weights:
             raise InputError("`weights` would change your module. Load them into it yourself.")
         return _model(source, format, device, type(unwrapped(source)).__name__)
-    text, files = os.fspath(source), [weights] if weights else []
+    text, files = os.fspath(source), []
     with own_random_state():
         if text.startswith(HUB_PREFIX) or Path(text).is_dir():
             if weights:
@@ -57,7 +63,8 @@ def load(
         if weights:
             if not isinstance(content, nn.Module):
                 raise InputError(f"--weights needs a module to fill, and {name} is none.")
-            notes += load_weights(unwrapped(content), weights, trust)
+            files = checkpoint_files(weights)
+            notes += load_weights(unwrapped(content), files, trust)
     files += [file] if file else []
     return _model(content, format, device, name, files, file.parent if file else None, notes)
 
@@ -119,6 +126,7 @@ def _model(
     module = unwrapped(content)
     mend = "To measure errors and get a plan, scan model.py:factory --weights FILE."
     if isinstance(module, torch.export.ExportedProgram):
+        notes = [*notes, *narrow_already(module.parameters())]
         return TorchModel(ProgramCaller(module, device), format, name, files, folder, notes)
     if not isinstance(module, nn.Module):
         if (found := next(state_dicts(module), None)) is None:
@@ -131,13 +139,7 @@ def _model(
             f"TorchScript hides the operators of {name}, so only its weights can be audited. {mend}"
         )
         return StoredWeights(float_weights(module), name, files, why)
-    types = {str(w.dtype) for w in module.parameters() if w.is_floating_point() and w.itemsize < 4}
-    if types:
-        notes = [
-            *notes,
-            f"Weights are {' and '.join(sorted(types))} already. The reference runs them in FP32; "
-            "scan the FP32 original, if there is one, to count their rounding too.",
-        ]
+    notes = [*notes, *narrow_already(module.parameters())]
     kind = partial(TransformersCaller, continues=False) if is_transformer(module) else Caller
     return TorchModel(kind(module, device=device), format, name, files, folder, notes)
 

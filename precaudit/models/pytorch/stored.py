@@ -29,10 +29,13 @@ class StoredWeights:
         self.weights = {
             key: Weight(value.detach().cpu().to_dense().float(), key.rpartition(".")[0] or key)
             for key, value in state.items()
-            if value.is_floating_point()
+            if isinstance(value, Tensor) and value.is_floating_point()
         }
         if not self.weights:
-            raise InputError(f"{name} holds no float weights, so there is nothing to audit.")
+            raise InputError(
+                f"{name} holds no float weights to audit, or has them frozen into its code. "
+                "Scan model.py:factory --weights FILE."
+            )
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InputError(self.unrunnable)

@@ -1,3 +1,4 @@
+import json
 from argparse import Namespace
 from pathlib import Path
 
@@ -58,6 +59,7 @@ def test_the_sample_fails_all_narrow_and_keeps_only_norms():
             {"net": m.state_dict(), "args": Namespace(rate=0.1), "best": np.float64(0.9)}, path
         ),
         lambda m, path: torch.save(prefixed("model.net.", m) | {"loss.w": torch.ones(1)}, path),
+        lambda m, path: torch.save((m.state_dict(), {"lr": 0.1}, 3), path),
     ],
 )
 def test_checkpoints_load_as_they_are_saved(save, trained, tmp_path):
@@ -72,6 +74,62 @@ def test_the_choice_between_two_sets_of_weights_is_told(trained, tmp_path):
     torch.save({"ema": zoo.normed().state_dict(), "model": trained.state_dict()}, tmp_path / "w")
     [note] = precaudit.scan(FACTORY, zoo.batches(), weights=tmp_path / "w").notes
     assert note.startswith("Loaded 'model' from w. To audit 'ema'")
+
+
+def test_the_choice_between_two_prefixes_is_told(trained, tmp_path):
+    state = prefixed("ema.", zoo.normed()) | prefixed("model.", trained)
+    torch.save({"state_dict": state}, tmp_path / "w")
+    model = load(FACTORY, FP16, weights=tmp_path / "w")
+    assert torch.equal(model.weights["0.weight"].value, trained[0].weight)
+    [note] = model.notes
+    assert note.startswith("Loaded 'state_dict.model' from w. To audit 'state_dict.ema'")
+
+
+def test_a_checkpoint_that_is_narrow_already_is_told(trained, tmp_path):
+    torch.save(trained.half().state_dict(), tmp_path / "w")
+    [note] = load(FACTORY, FP16, weights=tmp_path / "w").notes
+    assert note.startswith("Weights are torch.float16 already")
+
+
+@pytest.mark.parametrize("given", [".", "w.safetensors.index.json"])
+def test_shards_are_found_by_their_index_or_their_folder(given, trained, tmp_path):
+    for name, value in trained.state_dict().items():
+        save_file({name: value}, tmp_path / f"{name}.safetensors")
+    shards = {name: f"{name}.safetensors" for name in trained.state_dict()}
+    (tmp_path / "w.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+
+    model = load(FACTORY, FP16, weights=tmp_path / given)
+    loaded = {name: weight.value for name, weight in model.weights.items()}
+    torch.testing.assert_close(loaded, dict(trained.state_dict()), rtol=0, atol=0)
+    assert set(tmp_path.iterdir()) < set(model.files)
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"weight_map": {"w": "../elsewhere"}}'])
+def test_a_faulty_index_is_named(text, tmp_path):
+    (tmp_path / "w.index.json").write_text(text)
+    with pytest.raises(InputError, match=r"w\.index\.json has no weight_map"):
+        load(FACTORY, FP16, weights=tmp_path)
+
+
+class Scaled(nn.Linear):
+    def __init__(self, scale=1.0):
+        super().__init__(16, 16)
+        self.scale = scale
+
+    def get_extra_state(self):
+        return {"scale": self.scale}
+
+    def set_extra_state(self, state):
+        self.scale = state["scale"]
+
+    def forward(self, x):
+        return super().forward(x) * self.scale
+
+
+def test_a_modules_extra_state_is_loaded_too(tmp_path):
+    torch.save(Scaled(1e5).state_dict(), tmp_path / "w")
+    result = precaudit.scan(f"{__name__}:Scaled", zoo.batches(), weights=tmp_path / "w")
+    assert not result.all_narrow.passed
 
 
 def test_one_of_two_tied_weights_is_enough(tmp_path):
