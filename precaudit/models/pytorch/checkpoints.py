@@ -14,11 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from precaudit.errors import InputError
+from precaudit.models.pytorch.huggingface import is_transformer
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "module", "net", "weights")
 _COMPILED = "_orig_mod."
 _EXTRA_STATE = "_extra_state"
 _INDEX = ".index.json"
+_MISFIT = "Give the weights that were saved from this model."
+_RENAMED = "save_pretrained may rename weights, so load its files by from_pretrained."
 
 
 class Form(Enum):
@@ -163,7 +166,7 @@ def load_weights(module: nn.Module, files: Sequence[Path], trust: bool) -> list[
             raise InputError(
                 f"{path.name} has no '{name}', which the model needs"
                 + (f"; it has others, such as '{others[0]}'. " if others else ". ")
-                + "Give the weights that were saved from this model."
+                + (_RENAMED if is_transformer(module) else _MISFIT)
             )
         if value is not None and not nn.parameter.is_lazy(tensor) and value.shape != tensor.shape:
             raise InputError(

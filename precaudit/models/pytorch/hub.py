@@ -55,6 +55,12 @@ def fetch(source: str, trust: bool) -> Pretrained:
         ) from error
     notes = [f"Loaded as {type(module).__name__}, in FP32."]
     if missing := sorted(info["missing_keys"]):
+        if len(missing) > len(module.state_dict()) / 2:
+            raise InputError(
+                f"{source} lacks most weights of a {type(module).__name__}, such as "
+                f"'{missing[0]}', so a random model would be audited. Save it again with "
+                "save_pretrained, without a wrapper, or give model.py:factory with --weights."
+            )
         notes.append(f"{len(missing)} weight(s) are not in the files and are random: {missing[0]}.")
     files = [path for path in folder.iterdir() if path.is_file() and _is_read(path)]
     return Pretrained(

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from precaudit.errors import InputError, RunError, first_line
-from precaudit.inputs import Batch, Input
+from precaudit.inputs import ANY_NAME, Batch, Input
 from precaudit.models.graph import Graph
 from precaudit.models.model import Output, Outputs, Pin, Replay, Weight
 from precaudit.models.observer import Observer
@@ -96,9 +96,12 @@ class TorchModel:
             self._pools = self._find_pools(batch) if remembers else frozenset()
             self.run(batch, observer=Observer())
         except RunError as error:
+            absent = [x.name for x in self.inputs if x.name not in {*batch, ANY_NAME}]
+            without = f", and no {absent[0]}" if absent and "NoneType" in str(error) else ""
             raise InputError(
                 f"{self.name} does not run in FP32 on the first batch: {error}\n"
-                f"It was given {_outline(batch)}. Check that the model runs on such a batch."
+                f"It was given {_outline(batch)}{without}. "
+                "Check that the model runs on such a batch."
             ) from error
         if not ours:
             raise InputError(f"{self.name} returns no tensor. Wrap it in a module that does.")

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import precaudit
@@ -93,3 +94,26 @@ def test_a_folder_without_weights_is_named(tmp_path):
     llama().config.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="Cannot load"):
         load(tmp_path, FP16)
+
+
+def test_a_folder_whose_weights_do_not_load_gets_no_verdict(tmp_path):
+    model = llama()
+    model.config.save_pretrained(tmp_path)
+    state = {f"net.{name}": value for name, value in model.state_dict().items()}
+    save_file(state, tmp_path / "model.safetensors", {"format": "pt"})
+    with pytest.raises(InputError, match="lacks most weights"):
+        precaudit.scan(tmp_path, [BATCH])
+
+
+def test_weights_that_save_pretrained_renamed_are_explained(tmp_path):
+    save_file({"old.weight": torch.ones(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match="from_pretrained"):
+        load(f"{__name__}:llama", FP16, weights=tmp_path)
+
+
+def test_a_second_input_that_the_model_needs_is_named():
+    def forward(self, input_ids=None, pixel_values=None):
+        return input_ids * pixel_values.mean()
+
+    with pytest.raises(InputError, match="and no pixel_values"):
+        precaudit.scan(zoo.module(forward), [{"input_ids": IDS}])
