@@ -23,8 +23,11 @@ def spared_weights(model: nn.Module, dtype: torch.dtype) -> tuple[Wire, ...]:
     for weight in weights.values():
         value = torch.full((1,) * weight.ndim, _INEXACT, dtype=torch.float32)
         memo[id(weight)] = nn.Parameter(value) if isinstance(weight, nn.Parameter) else value
+    stand_ins = set(map(id, memo.values()))
     try:
         probe = copy.deepcopy(model, memo)
+        if not stand_ins.issuperset(map(id, float_weights(probe).values())):
+            return ()  # a `__deepcopy__` that shares a part would get the user's own converted
         getattr(probe, method)()
     except Exception:  # it may need the real weights, and is then taken to convert them all
         return ()

@@ -56,3 +56,14 @@ def test_a_plan_that_records_no_spared_weight_narrows_them_all(format):
     plan = precaudit.scan(model, zoo.batches(), format=format).plan
     older = replace(plan, wiring=tuple(w for w in plan.wiring if "angles" not in w.needs))
     assert precaudit.apply(model, older).angles.dtype == zoo.TYPES[format]
+
+
+def test_a_module_that_refuses_to_be_copied_is_not_converted():
+    class Shared(RoundedPhases):
+        def __deepcopy__(self, memo):
+            return self
+
+    model = zoo.made(Shared)
+    before = model.angles.clone()
+    precaudit.scan(model, zoo.batches())
+    assert torch.equal(model.angles, before)
