@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from precaudit.audit.bench import Bench
+from precaudit.audit.close_calls import find_close_calls
 from precaudit.audit.cost import Cost, price
 from precaudit.audit.drift import check_fit, headroom
 from precaudit.audit.finding import Finding
@@ -66,6 +67,8 @@ def check_model(
         plan = _plan_of(bench, subject, stored)
         narrow = profile.graph.layers.keys() - plan.keep
         risks = [*_nothing_narrow(subject), *(headroom(bench, plan, narrow) if accurate else ())]
+        if accurate and (close_calls := find_close_calls(bench, plan, outcome.error)):
+            risks.append(close_calls.finding)
         products: Mapping[str, ProductResult] = {}
         if options.scheme:
             scales = dict(calibrate(bench, options.scheme))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from precaudit.audit.bench import Bench
+from precaudit.audit.close_calls import CLOSE_CALLS
 from precaudit.audit.cost import premium
 from precaudit.audit.finding import Finding
 from precaudit.audit.hazards.hazard import Hazard, names
@@ -65,7 +66,7 @@ def find_regions(
         else:
             reason = "asked for with --keep" if overrides.keep.intersection(layers) else ROUNDING
         added = _added_error(bench, plan, sweep, layers, bool(causes)) if sweep else 0.0
-        for fault in faults:
+        for fault in (*faults, *(h.finding for h in causes if h.finding.kind == CLOSE_CALLS)):
             inside = len(set(fault.layers).intersection(layers)) / len(fault.layers)
             added = max(added, (fault.effect or 0) ** 2 * inside)
         without = math.sqrt(error**2 + added) if sweep or added else None

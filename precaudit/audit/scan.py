@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from precaudit.audit.bench import Bench
+from precaudit.audit.close_calls import find_close_calls
 from precaudit.audit.diagnosis import diagnose
 from precaudit.audit.drift import peaks_of
 from precaudit.audit.finding import Finding
@@ -74,8 +75,12 @@ def _scan_layers(bench: Bench, judge: Judge, result: Result) -> Result:
     bench.all_narrow(() if kept_by(hazards) else replacements_of(hazards))
     all_narrow = Outcome.of(bench, narrow, "Measuring all-narrow")
     others = {k: Outcome.of(bench, p, "Measuring") for k, p in model.alternatives().items()}
-    steered, sweep, plan = steer(bench, judge, hazards, overrides)
-    planned = Outcome.of(bench, plan, "Verifying a plan")
+    while True:
+        steered, sweep, plan = steer(bench, judge, hazards, overrides)
+        planned = Outcome.of(bench, plan, "Verifying a plan")
+        if not (close_calls := find_close_calls(bench, plan, planned.error, overrides.narrow)):
+            break
+        hazards.append(close_calls)
     verdicts = judge.gates(judge.trial(plan, "Verifying a plan"), planned.cost)
     findings = findings_of(hazards) + diagnose(steered, hazards, sweep, plan)
     return replace(

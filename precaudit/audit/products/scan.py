@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from precaudit.audit.bench import Bench
+from precaudit.audit.close_calls import find_close_calls
 from precaudit.audit.cost import price
 from precaudit.audit.gates.judge import Judge
 from precaudit.audit.gates.steering import steer
@@ -35,18 +36,22 @@ def scan_products(bench: Bench, judge: Judge, scheme: Scheme, result: Result) ->
     hazards = [] if scheme.base == FP32 else find_hazards(around)
     batches = choose_batches(bench, hazards)
     sensitivities: Mapping[str, Sensitivity] = {}
-    for base in _bases(around, judge, hazards, overrides, batches):
-        full = replace(base, scheme=scheme, products=products)
-        sensitivities = sensitivities or sweep_products(bench, full, batches)
-        allowed = tuple(product for product in products if product.layer not in overrides.above)
-        errors = binding_errors(bench, full, batches, sensitivities)
-        search = Search(bench, judge, replace(full, products=allowed), errors, overrides.narrow)
-        found = search.best()
-        if found and (found == search.full or not _crowds_out(bench, base, found)):
+    while True:
+        for base in _bases(around, judge, hazards, overrides, batches):
+            full = replace(base, scheme=scheme, products=products)
+            sensitivities = sensitivities or sweep_products(bench, full, batches)
+            allowed = tuple(product for product in products if product.layer not in overrides.above)
+            errors = binding_errors(bench, full, batches, sensitivities)
+            search = Search(bench, judge, replace(full, products=allowed), errors, overrides.narrow)
+            found = search.best()
+            if found and (found == search.full or not _crowds_out(bench, base, found)):
+                break
+        plan = found or search.least()
+        planned = Outcome.of(bench, plan, "Verifying a plan")
+        if not (close_calls := find_close_calls(bench, plan, planned.error, overrides.narrow)):
             break
-    plan = found or search.least()
+        hazards.append(close_calls)
     all_narrow = Outcome.of(bench, full, "Measuring all-narrow", until_failure=True)
-    planned = Outcome.of(bench, plan, "Verifying a plan")
     noise = measure_noise(bench, scheme, dict(products), batches[0])
 
     above = [layer for layer, _ in products if layer not in plan.quantised]
@@ -85,7 +90,7 @@ def _bases(
 ) -> Iterator[Plan]:
     """Yield the least that the hazards allow if that looks enough, and then a plan in earnest."""
     if bench.options.format == FP32:
-        yield Plan(FP32, overrides.keep)
+        yield Plan(FP32, overrides.required(hazards))
         return
     least = plan_keeping(bench, hazards, overrides.required(hazards))
     glance = len(batches) > 1 and bench.load(bench.probe(least, batches[:1])) <= _BASE_SHARE / 4

@@ -27,7 +27,7 @@ _OPERATORS = {
     Role.LOG: "Log",
     Role.PERIODIC: "Cos Sin Tan",
     Role.COMPARE: "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual",
-    Role.RANK: "ArgMax ArgMin TopK",
+    Role.RANK: "ArgMax ArgMin NonMaxSuppression TopK",
 }
 ROLES = {op: role for role, ops in _OPERATORS.items() for op in ops.split()}
 
