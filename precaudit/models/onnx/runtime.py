@@ -25,6 +25,8 @@ def open_session(model: onnx.ModelProto, optimise: bool = False) -> ort.Inferenc
     options.log_severity_level = 4
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # The level above lays tensors out for this CPU, and ends the process on some FP16 graphs.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     if not optimise:  # a node then gives the same bits alone as in its graph
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

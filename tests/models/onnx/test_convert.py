@@ -6,11 +6,12 @@ import numpy as np
 import onnx
 import pytest
 
+import precaudit
 from precaudit.models.graph import Recorder
 from precaudit.models.onnx.model import load
 from precaudit.models.plan import Plan
 from precaudit.numerics.formats import BF16, FP16
-from tests.graphs import array, model, run_truly, saved
+from tests.graphs import array, matrix, model, noise, run_truly, saved, true_error
 
 T = "float[4,4]"
 # Nothing here depends on the order of a sum, so two runs agree far below a narrow format's step.
@@ -82,3 +83,17 @@ def test_the_written_file_does_what_the_engine_measured(seed, tmp_path):
         expected = run_truly(tmp_path / "mixed.onnx", batch)
         for output, value in zip(loaded.run(batch, plan).values(), expected, strict=True):
             np.testing.assert_allclose(output.value, value, 1e-5, 1e-6, strict=True)
+
+
+def test_a_layer_after_a_batch_first_lstm_is_written(tmp_path):
+    body = """steps = Transpose <perm = [1, 0, 2]> (x)
+        states = LSTM <hidden_size = 4> (steps, i, r)
+        flat = Squeeze(states, axis)  rows = Transpose <perm = [1, 0, 2]> (flat)
+        y = MatMul(rows, w)"""
+    gates = {"i": matrix(16, 4)[None], "r": matrix(16, 4, seed=1)[None]}
+    signature = "(float[N,5,4] x) => (float[N,5,3] y)"
+    path = saved(tmp_path, model(body, signature, axis=[1], w=matrix(4, 3), **gates))
+
+    precaudit.scan(path, noise(8, 5, 4), output=tmp_path / "mixed.onnx")
+
+    assert true_error(path, tmp_path / "mixed.onnx", noise(8, 5, 4, seed=1)) < 0.01
