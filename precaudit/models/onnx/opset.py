@@ -9,6 +9,7 @@ from precaudit.errors import RunError
 from precaudit.models.onnx.prepare import prepare
 from precaudit.models.onnx.runtime import Skeleton
 from precaudit.models.onnx.slots import narrow_slots
+from precaudit.models.onnx.write import runtime_objection
 from precaudit.numerics.formats import BF16, FP16, Format
 
 # The last opset to give many operators BF16: convolution, pooling, Sin and Cos among them.
@@ -25,7 +26,7 @@ def useful_opsets(model: ir.Model, format: Format, has_fp8: bool) -> list[int]:
 
 
 def raise_opset(model: ir.Model, target: int) -> ir.Model:
-    """Return a copy at the `target` opset. Raises RunError if ONNX's converter cannot take it."""
+    """Return a copy at the `target` opset. Raises RunError if it cannot be made or loaded."""
     skeleton = Skeleton.of(model)
     try:
         proto = onnx.version_converter.convert_version(skeleton.proto, target)
@@ -43,6 +44,9 @@ def raise_opset(model: ir.Model, target: int) -> ir.Model:
     if model.opset_imports[""] < 11:
         _keep_old_sampling(raised)
     prepare(raised)
+    objection = runtime_objection(Skeleton.of(raised).proto)
+    if objection and not runtime_objection(skeleton.proto):
+        raise RunError(f"ONNX Runtime refuses the model: {objection}")
     return raised
 
 

@@ -6,7 +6,7 @@ import pytest
 import precaudit
 from precaudit import InputError
 from precaudit.report.verdicts import verdicts
-from tests.graphs import model, noise, saved
+from tests.graphs import matrix, model, noise, saved, true_error
 
 DATA = noise(1, 2, 6, 6)
 IMAGES = "(float[1,2,6,6] x) => (float[1,2,?,?] y)"
@@ -37,3 +37,15 @@ def test_a_model_that_cannot_be_raised_is_not_called_all_narrow(tmp_path):
     assert onnxruntime.InferenceSession(tmp_path / "mixed.onnx").run(None, DATA[0])
     with pytest.raises(InputError, match=r"\(Conv\) cannot run in BF16"):
         precaudit.check(path, calib=DATA, format="bf16")
+
+
+def test_the_opset_stays_where_onnx_runtime_loads_a_quantised_model(tmp_path):
+    body = """q = QuantizeLinear(x, step, zero)  real = DequantizeLinear(q, step, zero)
+        rows = Reshape(real, shape)  wave = Sin(rows)  y = MatMul(wave, w)"""
+    weights = {"step": 0.05, "zero": np.int8(0), "shape": [-1, 16], "w": matrix()}
+    path = saved(tmp_path, model(body, "(float[N,4,4] x) => (float[N,16] y)", 19, **weights))
+
+    result = precaudit.scan(path, noise(8, 4, 4), format="bf16", output=tmp_path / "mixed.onnx")
+
+    assert result.passed
+    assert true_error(path, tmp_path / "mixed.onnx", noise(8, 4, 4, seed=1)) < 0.01
