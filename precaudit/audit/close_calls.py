@@ -25,7 +25,8 @@ from precaudit.models.plan import Plan
 from precaudit.numerics.formats import FP16
 
 CLOSE_CALLS = "close-calls"
-_FURTHEST = 0.1  # the relative error of scores up to which flips grow in proportion
+# The relative errors, of scores and of outputs, up to which flips count in proportion.
+_FURTHEST_SCORES, _FURTHEST_OUTPUTS = 0.1, 0.2
 _MOST_BATCHES = 16
 _NEVER_CLOSE = {"eq", "equal", "ne", "isfinite", "isinf", "isnan", "isneginf", "isposinf"}
 
@@ -47,9 +48,10 @@ def find_close_calls(
         return choices.intersection(names(reach(layers, graph.producers)))
 
     deciders = [layer for layer in _deciders(graph) if not free.isdisjoint(behind([layer]))]
-    if not (deciders and measured <= budget < math.inf):
+    if not (deciders and measured <= budget and 0 < budget < math.inf):
         return None
-    factor = max(_FURTHEST / max(measured, plan.format.epsilon, FP16.epsilon), 1.0)
+    rounding = max(measured, plan.format.epsilon, FP16.epsilon)
+    factor = max(min(_FURTHEST_SCORES / rounding, (_FURTHEST_OUTPUTS / budget) ** 2), 1.0)
 
     @cache
     def error(kept: int) -> float:

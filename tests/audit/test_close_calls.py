@@ -53,6 +53,14 @@ def test_a_format_for_products_guards_the_decision_too(format, tmp_path):
     assert "scores" in result.keep_fp32
 
 
+def test_all_fp8_is_measured_with_the_guarded_products_too(tmp_path):
+    path = routed(tmp_path, DECISIONS["ranking"])
+
+    result = precaudit.scan(path, CALIBRATION, format="fp8-e4m3", max_error=0.01)
+
+    assert result.all_narrow.cost.quantised_multiply_adds == 1
+
+
 @pytest.mark.parametrize("format", ["fp16", "bf16"])
 def test_a_threshold_between_branches_that_meet_keeps_nothing(format, tmp_path):
     path = routed(tmp_path, "above = Greater(scores, zero)  h = Where(above, scores, zero)")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from precaudit.audit.bench import Bench
 from precaudit.audit.close_calls import find_close_calls
@@ -21,7 +22,7 @@ from precaudit.audit.products.sweep import binding_errors, sweep_products
 from precaudit.audit.regions import ROUNDING, Region, find_regions
 from precaudit.audit.result import Outcome, Result
 from precaudit.audit.sensitivity import Sensitivity, choose_batches
-from precaudit.models.plan import Plan
+from precaudit.models.plan import Plan, Product
 from precaudit.numerics.formats import FP32
 from precaudit.numerics.scheme import Scheme
 
@@ -35,22 +36,13 @@ def scan_products(bench: Bench, judge: Judge, scheme: Scheme, result: Result) ->
     around = replace(bench, options=bench.options.for_storage())
     hazards = [] if scheme.base == FP32 else find_hazards(around)
     batches = choose_batches(bench, hazards)
-    sensitivities: Mapping[str, Sensitivity] = {}
-    while True:
-        for base in _bases(around, judge, hazards, overrides, batches):
-            full = replace(base, scheme=scheme, products=products)
-            sensitivities = sensitivities or sweep_products(bench, full, batches)
-            allowed = tuple(product for product in products if product.layer not in overrides.above)
-            errors = binding_errors(bench, full, batches, sensitivities)
-            search = Search(bench, judge, replace(full, products=allowed), errors, overrides.narrow)
-            found = search.best()
-            if found and (found == search.full or not _crowds_out(bench, base, found)):
-                break
-        plan = found or search.least()
-        planned = Outcome.of(bench, plan, "Verifying a plan")
-        if not (close_calls := find_close_calls(bench, plan, planned.error, overrides.narrow)):
-            break
+    choose = partial(_choose, bench, around, judge, scheme, products, overrides, batches)
+    plan, search, full, sensitivities = choose(hazards)
+    planned = Outcome.of(bench, plan, "Verifying a plan")
+    while close_calls := find_close_calls(bench, plan, planned.error, overrides.narrow):
         hazards.append(close_calls)
+        plan, search, *_ = choose(hazards)
+        planned = Outcome.of(bench, plan, "Verifying a plan")
     all_narrow = Outcome.of(bench, full, "Measuring all-narrow", until_failure=True)
     noise = measure_noise(bench, scheme, dict(products), batches[0])
 
@@ -79,6 +71,30 @@ def scan_products(bench: Bench, judge: Judge, scheme: Scheme, result: Result) ->
         frontier=search.frontier(),
         gates=judge.gates(judge.trial(plan, "Verifying a plan"), planned.cost),
     )
+
+
+def _choose(
+    bench: Bench,
+    around: Bench,
+    judge: Judge,
+    scheme: Scheme,
+    products: tuple[Product, ...],
+    overrides: Overrides,
+    batches: Sequence[int],
+    hazards: Sequence[Hazard],
+) -> tuple[Plan, Search, Plan, Mapping[str, Sensitivity]]:
+    """Return a plan and its search, its base with every product, and what each product causes."""
+    sensitivities: Mapping[str, Sensitivity] = {}
+    for base in _bases(around, judge, hazards, overrides, batches):
+        full = replace(base, scheme=scheme, products=products)
+        sensitivities = sensitivities or sweep_products(bench, full, batches)
+        allowed = tuple(product for product in products if product.layer not in overrides.above)
+        errors = binding_errors(bench, full, batches, sensitivities)
+        search = Search(bench, judge, replace(full, products=allowed), errors, overrides.narrow)
+        found = search.best()
+        if found and (found == search.full or not _crowds_out(bench, base, found)):
+            break
+    return found or search.least(), search, full, sensitivities
 
 
 def _bases(
