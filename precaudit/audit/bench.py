@@ -55,6 +55,10 @@ class Bench:
     def _wiring(self) -> tuple[Wire, ...]:
         return self.model.wiring
 
+    def for_storage(self) -> "Bench":
+        """Return the bench for the layers around the products. It shares this one's runs."""
+        return replace(self, options=self.options.for_storage())
+
     def load(self, measurement: Measurement) -> float:
         return measurement.load(self.options.max_error)
 
