@@ -63,14 +63,12 @@ def top_k(bench, ranked):
     """Yield a rule, the first plan that it accepts, and the seconds that the search would take."""
     order = sorted(ranked.plan.products, key=lambda each: -ranked.layer(each.layer).sensitivity)
     plans = [replace(ranked.plan, products=tuple(order[k:])) for k in range(len(order) + 1)]
-    rules, modes = (
-        {
-            "plain error alone": lambda run: run.error <= bench.options.max_error,
-            "no margin": lambda run: bench.load(run) <= 1,
-            "a scan's rule": lambda run: bench.load(run) <= run.margin,
-        },
-        bench.options.flush_modes,
-    )
+    modes = bench.options.flush_modes
+    rules = {
+        "plain error alone": lambda run: run.error <= bench.options.max_error,
+        "no margin": lambda run: bench.load(run) <= 1,
+        "a scan's rule": lambda run: bench.load(run) <= run.margin,
+    }
     start = time.perf_counter()
     for rule, accepts in rules.items():  # each is stricter, and so needs the runs so far too
         plan = next(x for x in plans if all(accepts(bench.measure(x, k, "")) for k in modes))

@@ -40,6 +40,8 @@ def find_close_calls(
     The layers that are `forced` to be narrow stay so.
     """
     graph, budget = bench.profile.graph, bench.options.max_error
+    if not (measured <= budget and 0 < budget < math.inf):
+        return None
     products = (x.name for x in graph.layers.values() if plan.scheme and x.multiply_adds)
     choices = bench.choices.union(products) - forced
     free = (bench.choices - plan.keep).union(plan.quantised)
@@ -48,7 +50,7 @@ def find_close_calls(
         return choices.intersection(names(reach(layers, graph.producers)))
 
     deciders = [layer for layer in _deciders(graph) if not free.isdisjoint(behind([layer]))]
-    if not (deciders and measured <= budget and 0 < budget < math.inf):
+    if not deciders:
         return None
     rounding = max(measured, plan.format.epsilon, FP16.epsilon)
     factor = max(min(_FURTHEST_SCORES / rounding, (_FURTHEST_OUTPUTS / budget) ** 2), 1.0)

@@ -96,7 +96,7 @@ def _profiler(
 class _Profiler(Recorder):
     def __init__(self, weights: Mapping[str, Statistics], format: Format, brief: bool) -> None:
         super().__init__(weights)
-        self._weight_statistics, self._format, self._brief = weights, format, brief
+        self._format, self._brief = format, brief
         self.ranges = {name: Range(statistics) for name, statistics in weights.items()}
         self.operands: dict[tuple[str, int], Range] = {}
         self.settled: set[str] = set()
@@ -190,11 +190,12 @@ class _Profiler(Recorder):
         if not (call.role.moves and len(call.inputs) == len(call.outputs) == 1):
             return None
         (port, before), (_, after) = call.inputs[0], call.outputs[0]
-        same = before.data_ptr() == after.data_ptr() and before.numel() == after.numel()
-        weight = self._weight_statistics.get(port.tensor)
-        if same and weight and weight.count and port.tensor not in self.settled:
-            return weight
-        return self._current(port.tensor) if same else None
+        if before.data_ptr() != after.data_ptr() or before.numel() != after.numel():
+            return None
+        if self.graph.edges[port.tensor].is_weight and port.tensor not in self.settled:
+            weight = self.ranges[port.tensor].statistics
+            return weight if weight.count else None  # only the first rank summarises weights
+        return self._current(port.tensor)
 
     def _add(self, tensor: str, value: Tensor, statistics: Statistics) -> None:
         self._latest[tensor] = (self.batch, statistics)

@@ -26,7 +26,7 @@ class Knapsack:
         plain = self._fill(self.order, allowance)
         skipped = [name for name in self.order if name not in plain][:_ALTERNATIVES]
         others = (self._fill(dict.fromkeys([x, *self.order]), allowance) for x in skipped)
-        return max(plain, *others, set(), key=lambda taken: sum(self.work[x] for x in taken))
+        return max([plain, *others], key=lambda taken: sum(self.work[x] for x in taken))
 
     def _fill(self, order: Iterable[str], allowance: float) -> set[str]:
         taken = set()

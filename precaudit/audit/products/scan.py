@@ -29,12 +29,12 @@ def scan_products(bench: Bench, judge: Judge, scheme: Scheme, result: Result) ->
     around = bench.for_storage()
     hazards = [] if scheme.base == FP32 else find_hazards(around)
     plan, frontier, full, sensitivities = choose(bench, judge, products, overrides, hazards)
-    while close_calls := find_close_calls(
-        bench, plan, _planned(bench, plan).error, overrides.narrow
-    ):
+    while True:
+        planned = Outcome.of(bench, plan, "Verifying a plan")
+        if not (close_calls := find_close_calls(bench, plan, planned.error, overrides.narrow)):
+            break
         hazards.append(close_calls)
         plan, frontier, *_ = choose(bench, judge, products, overrides, hazards)
-    planned = _planned(bench, plan)
     all_narrow = Outcome.of(bench, full, "Measuring all-narrow", until_failure=True)
     noise = measure_noise(bench, scheme, dict(products), choose_batches(bench, hazards)[0])
 
@@ -63,10 +63,6 @@ def scan_products(bench: Bench, judge: Judge, scheme: Scheme, result: Result) ->
         frontier=frontier,
         gates=judge.gates(judge.trial(plan, "Verifying a plan"), planned.cost),
     )
-
-
-def _planned(bench: Bench, plan: Plan) -> Outcome:
-    return Outcome.of(bench, plan, "Verifying a plan")
 
 
 def _wide_products(bench: Bench, plan: Plan, every: Plan, above: Sequence[str]) -> Iterator[Region]:

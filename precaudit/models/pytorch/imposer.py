@@ -60,8 +60,9 @@ class Imposer(TorchFunctionMode):
         return result
 
     def name(self, path: str, op: str, index: int) -> str:
-        pool = pool_of(path, op)
-        return pool if pool in self.pools else layer_name(path, op, index)
+        if self.pools and (pool := pool_of(path, op)) in self.pools:
+            return pool
+        return layer_name(path, op, index)
 
     def enter(self, path: str) -> None:
         """The model is entered twice if it has hooks, whose layers are counted with its own."""
